@@ -1,0 +1,1 @@
+"""An event-sourced store for a Kubernetes node's DRA claims and in-place resizes."""

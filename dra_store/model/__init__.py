@@ -1,0 +1,1 @@
+"""Frozen values: quantities, resources, devices and Kubernetes objects. No I/O."""

@@ -1,0 +1,60 @@
+"""What a node knows of a claim: the devices that drivers prepared, and the pods that use them."""
+
+from typing import Literal
+
+from dra_store.model.value import Value
+
+Health = Literal["unknown", "healthy", "unhealthy"]
+
+
+class Ref(Value, frozen=True):
+    """A claim or a pod. The UID identifies it; names get reused, and are empty where unknown."""
+
+    uid: str
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        if not self.name:
+            return self.uid
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class DeviceId(Value, frozen=True, order=True):
+    driver: str
+    pool: str
+    name: str
+
+    def __str__(self) -> str:
+        """Unambiguous although a pool's name may hold slashes, since the other two parts hold none."""
+        return f"{self.driver}/{self.pool}/{self.name}" if self.pool else f"{self.driver}/{self.name}"
+
+
+class Device(Value, frozen=True):
+    """One device of a claim, as its driver prepared it. Kubelet 1.30 knows `cdi_ids` alone."""
+
+    pool: str = ""
+    name: str = ""
+    share_id: str = ""
+    requests: tuple[str, ...] = ()
+    cdi_ids: tuple[str, ...] = ()
+    admin_access: bool = False
+    hardware_ids: tuple[str, ...] = ()
+
+    def identity(self, driver: str) -> DeviceId:
+        return DeviceId(driver, self.pool, self.name or ",".join(self.cdi_ids))
+
+
+class ClaimInfo(Value, frozen=True):
+    """One entry of kubelet's claim-info list."""
+
+    claim: Ref
+    pod_uids: tuple[str, ...] = ()
+    # Devices by driver, repeats included. None until the driver has returned some.
+    drivers: dict[str, tuple[Device, ...] | None] = {}
+
+
+class DeviceHealth(Value, frozen=True):
+    device: DeviceId
+    health: Health
+    message: str = ""

@@ -1,0 +1,23 @@
+"""The base of every stored value, and the hooks that let msgspec carry quantities as text."""
+
+from typing import Any
+
+import msgspec
+
+from dra_store.model.quantity import Quantity
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Immutable, the mappings inside included: states and snapshots share values without copying them."""
+
+
+def encode_hook(value: Any) -> str:
+    if isinstance(value, Quantity):
+        return str(value)
+    raise NotImplementedError(type(value))
+
+
+def decode_hook(kind: type, value: Any) -> Quantity:
+    if kind is Quantity:
+        return Quantity.from_json(value)
+    raise NotImplementedError(kind)
