@@ -135,7 +135,7 @@ def _creation_order(resource_slice: ResourceSlice) -> tuple[float, str]:
 def hardware_ids(
     device: SliceDevice, attribute_names: Iterable[str] = DEFAULT_HARDWARE_ATTRIBUTES
 ) -> tuple[str, ...]:
-    """The values of the named attributes, each once. Case is ignored, as is a domain that only one side has."""
+    """The named attributes' values, each once. Case is ignored, as is a domain that only one side has."""
     found = (
         attribute.string if attribute.integer is None else str(attribute.integer)
         for wanted in attribute_names

@@ -1,0 +1,172 @@
+"""Turns a Kubernetes object of any supported version into the one model, with the API server's defaults."""
+
+import re
+import uuid
+from typing import Any
+
+from msgspec.structs import replace
+
+from dra_store.errors import InvalidInputError
+from dra_store.model.documents import Fields, cleaned, convert, field_error, mappings_at
+from dra_store.model.objects import (
+    ApiObject,
+    DeviceClass,
+    Metadata,
+    Pod,
+    Quota,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    ResourceSlice,
+)
+from dra_store.model.pod_defaults import with_defaults
+from dra_store.model.pods import KEPT_CONDITIONS
+
+_GROUP = "resource.k8s.io/"
+_ALPHA2 = _GROUP + "v1alpha2"
+_FLAT_REQUEST_VERSIONS = (_GROUP + "v1alpha3", _GROUP + "v1beta1")
+_SHIPPED = (*_FLAT_REQUEST_VERSIONS, _GROUP + "v1beta2", _GROUP + "v1")
+
+_KINDS: dict[str, tuple[type[ApiObject], tuple[str, ...]]] = {
+    "ResourceClaim": (ResourceClaim, (_ALPHA2, *_SHIPPED)),
+    "ResourceClaimTemplate": (ResourceClaimTemplate, (_ALPHA2, *_SHIPPED)),
+    "ResourceSlice": (ResourceSlice, _SHIPPED),
+    "ResourcePool": (ResourceSlice, (_ALPHA2,)),
+    "DeviceClass": (DeviceClass, (_ALPHA2, *_SHIPPED)),
+    "Pod": (Pod, (_ALPHA2, "v1")),
+    "Quota": (Quota, (_ALPHA2,)),
+}
+_CLAIM_SPEC_PATHS: dict[type[ApiObject], str] = {ResourceClaim: "spec", ResourceClaimTemplate: "spec.spec"}
+_METADATA_FIELDS = ("uid", "namespace", "name", "creationTimestamp", "deletionTimestamp", "ownerReferences")
+# Derived UIDs are stored in logs, so this never changes.
+_UID_NAMESPACE = uuid.UUID("6f0b1c52-3d0e-4c57-9a41-7e2d8b5a90c3")
+
+
+def decode_object(document: dict[str, Any]) -> ApiObject | None:
+    """None for an unrelated kind. Leaves `document` as it is.
+
+    Raises InvalidInputError, with the facts `field` and `problem`, for an object of the wrong shape. One that
+    has the right shape but breaks a rule, as with a name that is too long, is decoded.
+    """
+    model = _model_of(document)
+    if model is None:
+        return None
+    metadata = _decode_metadata(document.get("metadata"), model)
+    fields = cleaned({**document, "metadata": {}})
+    # An object that ends before its spec is far more often cut short than meant to be empty.
+    if "spec" not in document and model not in (DeviceClass, Quota):
+        raise field_error("spec", "is required")
+    fields["kind"] = model.__name__
+
+    if model is Pod:
+        return replace(_decode_pod(fields), metadata=metadata)
+    if document["apiVersion"] != _ALPHA2:
+        return replace(_decode_shipped(fields, model), metadata=metadata)
+    if _is_from_1_30(fields, model):
+        for _, allocation in mappings_at(fields, "status.allocation"):
+            allocation.update(nodeSelector=allocation.get("availableOnNodes"))
+            allocation.setdefault("shareable", False)
+        return replace(convert(fields, model), metadata=metadata)
+
+    if model in _CLAIM_SPEC_PATHS:
+        for path, spec in mappings_at(fields, _CLAIM_SPEC_PATHS[model]):
+            _refuse_misplaced(spec, ("devices",), path, f"is not in v1alpha2: use apiVersion {_GROUP}v1")
+    # No cluster served the prototype, so most runs need not pay for building its classes.
+    from dra_store.model.prototype import decode_prototype
+
+    return decode_prototype(fields, model, metadata)
+
+
+def _model_of(document: Fields) -> type[ApiObject] | None:
+    kind, api_version = document.get("kind"), document.get("apiVersion")
+    if not isinstance(kind, str) or kind not in _KINDS:
+        return None
+    model, versions = _KINDS[kind]
+    if api_version in versions:
+        return model
+    if (kind, api_version) == ("ResourceSlice", _ALPHA2):
+        return None  # 1.30's slices are of another design, with no pools.
+    if isinstance(api_version, str) and "/" in api_version and not api_version.startswith(_GROUP):
+        return None  # Another group's kind of the same name.
+    # Passing it over would read as "there is no such object".
+    problem = f"{api_version!r:.80} is not supported" if api_version else "is required"
+    raise field_error("apiVersion", f"{problem}: a {kind} can be {', '.join(reversed(versions))}")
+
+
+def _decode_metadata(value: Any, model: type[ApiObject]) -> Metadata:
+    if isinstance(value, dict):
+        kept = {name: value.get(name) for name in _METADATA_FIELDS}
+        value = {**kept, "name": value.get("name") or value.get("generateName")}
+    metadata = convert(cleaned({} if value is None else value, ("metadata",)), Metadata, "metadata")
+    if not metadata.name:
+        raise field_error("metadata.name", "is required")
+    namespace = "" if model in (ResourceSlice, DeviceClass) else metadata.namespace or "default"
+    uid = metadata.uid or str(uuid.uuid5(_UID_NAMESPACE, f"{model.__name__}/{namespace}/{metadata.name}"))
+    return replace(metadata, uid=uid, namespace=namespace)
+
+
+def _is_from_1_30(fields: Fields, model: type[ApiObject]) -> bool:
+    """1.30 and the prototype share an apiVersion. Only 1.30's claims name a ResourceClass, and all do."""
+    path = _CLAIM_SPEC_PATHS.get(model)
+    return path is not None and any("resourceClassName" in spec for _, spec in mappings_at(fields, path))
+
+
+def _decode_pod(fields: Fields) -> Pod:
+    for _, entry in mappings_at(fields, "spec.resourceClaims[]"):
+        if isinstance(entry.get("source"), dict):  # Up to 1.30.
+            entry.update(entry["source"])
+    if fields["apiVersion"] == _ALPHA2:
+        for _, use in mappings_at(fields, "spec.containers[].resources.claims[]"):
+            use["request"] = use.get("requestName", "")
+    pod = convert(fields, Pod)
+    conditions = [each for each in pod.status.conditions if each.type in KEPT_CONDITIONS]
+    status = replace(pod.status, conditions=tuple(sorted(conditions, key=lambda each: each.type)))
+    return replace(pod, spec=with_defaults(pod.spec), status=status)
+
+
+def _decode_shipped(fields: Fields, model: type[ApiObject]) -> ApiObject:
+    version = fields["apiVersion"]
+    if model is ResourceSlice:
+        for path, device in mappings_at(fields, "spec.devices[]"):
+            _reshape_device(device, path, version)
+    elif model in _CLAIM_SPEC_PATHS:
+        for path, request in mappings_at(fields, _CLAIM_SPEC_PATHS[model] + ".devices.requests[]"):
+            _reshape_request(request, path, version)
+    try:
+        return convert(fields, model)
+    except InvalidInputError as error:
+        if version not in _FLAT_REQUEST_VERSIONS:
+            raise
+        # Name the field as the user wrote it, not as it was reshaped.
+        field = error.facts["field"].replace(".exactly", "")
+        field = re.sub(r"^(spec\.devices\[\d+\])\.(?!name$)", r"\1.basic.", field)
+        raise field_error(field, error.facts["problem"]) from None
+
+
+# A field in another version's place would be ignored as unknown, and the object silently lose its meaning.
+def _refuse_misplaced(mapping: Fields, names: tuple[str, ...], path: str, remedy: str) -> None:
+    for name in names:
+        if name in mapping:
+            raise field_error(f"{path}.{name}", remedy)
+
+
+def _reshape_request(request: Fields, path: str, version: str) -> None:
+    if version not in _FLAT_REQUEST_VERSIONS:
+        flat = ("deviceClassName", "selectors", "allocationMode", "count", "adminAccess")
+        _refuse_misplaced(request, flat, path, f"belongs under `exactly` in {version}")
+        return
+    _refuse_misplaced(request, ("exactly",), path, f"{version} has these fields directly on the request")
+    exactly = {name: value for name, value in request.items() if name not in ("name", "firstAvailable")}
+    # Beside `firstAvailable` the server writes an empty class name.
+    if any(exactly.values()):
+        request["exactly"] = exactly
+
+
+def _reshape_device(device: Fields, path: str, version: str) -> None:
+    if version not in _FLAT_REQUEST_VERSIONS:
+        _refuse_misplaced(device, ("basic",), path, f"{version} has these fields directly on the device")
+        return
+    _refuse_misplaced(device, ("attributes", "capacity"), path, f"belongs under `basic` in {version}")
+    device.update(convert(device.get("basic", {}), Fields, f"{path}.basic"))
+    if version.endswith("v1alpha3"):
+        for _, capacity in mappings_at(device, "capacity"):
+            capacity.update({name: {"value": amount} for name, amount in capacity.items()})
