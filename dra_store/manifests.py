@@ -1,6 +1,6 @@
 """Reads Kubernetes objects from JSON and YAML files, as kubectl prints them and as people write them.
 
-A file may be 64 MiB long and nested 100 levels deep, and YAML's aliases may add 4 MiB to it.
+JSON may be 64 MiB long. YAML may be 16 MiB, and its aliases may add 4 MiB. Both nest up to 100 levels.
 """
 
 import json
@@ -167,5 +167,6 @@ def _json_problem(error: json.JSONDecodeError | UnicodeDecodeError) -> str:
     if isinstance(error, UnicodeDecodeError):
         return f"byte {error.start}: {error.reason}: save the file as UTF-8 text"
     problem = f"line {error.lineno}, column {error.colno}: not valid JSON: {error.msg.removesuffix(' at')}"
-    is_at_end = "\n" not in error.doc[error.pos :].strip()
+    rest = error.doc[error.pos :].strip()
+    is_at_end = "\n" not in rest and not rest.endswith(("}", "]"))
     return f"{problem}. Was the file cut short?" if is_at_end else problem

@@ -1,6 +1,7 @@
 """Turns a Kubernetes object of any supported version into the one model, with the API server's defaults."""
 
 import re
+import unicodedata
 import uuid
 from typing import Any
 
@@ -35,6 +36,7 @@ _KINDS: dict[str, tuple[type[ApiObject], tuple[str, ...]]] = {
     "Pod": (Pod, (_ALPHA2, "v1")),
     "Quota": (Quota, (_ALPHA2,)),
 }
+_KINDS_BY_LETTERS = {kind.lower(): kind for kind in _KINDS}
 _CLAIM_SPEC_PATHS: dict[type[ApiObject], str] = {ResourceClaim: "spec", ResourceClaimTemplate: "spec.spec"}
 _METADATA_FIELDS = ("uid", "namespace", "name", "creationTimestamp", "deletionTimestamp", "ownerReferences")
 # Derived UIDs are stored in logs, so this never changes.
@@ -77,19 +79,28 @@ def decode_object(document: dict[str, Any]) -> ApiObject | None:
 
 
 def _model_of(document: Fields) -> type[ApiObject] | None:
-    kind, api_version = document.get("kind"), document.get("apiVersion")
-    if not isinstance(kind, str) or kind not in _KINDS:
+    """Refuses what was clearly meant for us: passed over, it would read as "there is no such object"."""
+    written, api_version = document.get("kind"), document.get("apiVersion")
+    kind = _KINDS_BY_LETTERS.get(_letters(written)) if isinstance(written, str) else None
+    if kind is None or (written != kind and not api_version):
         return None
+    if isinstance(api_version, str) and "/" in api_version:
+        group = api_version.partition("/")[0]
+        if _letters(group) not in (_letters(_GROUP), "core"):
+            return None  # Another group's kind of the same name.
+    if written != kind:
+        raise field_error("kind", f"write {kind}, not {written!r:.80}")
     model, versions = _KINDS[kind]
     if api_version in versions:
         return model
     if (kind, api_version) == ("ResourceSlice", _ALPHA2):
         return None  # 1.30's slices are of another design, with no pools.
-    if isinstance(api_version, str) and "/" in api_version and not api_version.startswith(_GROUP):
-        return None  # Another group's kind of the same name.
-    # Passing it over would read as "there is no such object".
     problem = f"{api_version!r:.80} is not supported" if api_version else "is required"
     raise field_error("apiVersion", f"{problem}: a {kind} can be {', '.join(reversed(versions))}")
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[^a-z]", "", unicodedata.normalize("NFKC", text).lower())
 
 
 def _decode_metadata(value: Any, model: type[ApiObject]) -> Metadata:

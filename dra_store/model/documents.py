@@ -29,7 +29,8 @@ def cleaned(value: Any, path: tuple[str | int, ...] = (), *, is_opaque: bool = F
     if isinstance(value, str):
         return _valid_unicode(value)
     if value is None or (isinstance(value, int | float) and abs(value) < _NUMBER_BOUND):
-        return value
+        # kubectl sends 3.0 as 3.
+        return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
     if len(path) >= MAX_DEPTH:
         raise field_error(_dotted(path[:8]), TOO_DEEP)
     is_opaque = is_opaque or _holds_parameters(path)

@@ -7,9 +7,16 @@ import yaml
 
 from dra_store.model.documents import MAX_DEPTH, TOO_DEEP
 
+# YAML costs far more time and memory to read than JSON.
+MAX_YAML_BYTES = 16 * 2**20
 # How much aliases may add to a file, counting each value as its text and a few bytes more.
 MAX_ALIASED_BYTES = 4 * 2**20
 _BYTES_PER_VALUE = 8
+_HINTS = {
+    "\t": "Indent with spaces, not tabs",
+    "\N{NO-BREAK SPACE}": "Replace the no-break space with a plain one",
+    "```": "Remove the Markdown fence",
+}
 
 
 class _Loader(yaml.CSafeLoader):
@@ -40,6 +47,10 @@ for _tag in ("int", "float"):
 
 def parse_yaml(content: bytes) -> list[Any]:
     """One value for each document, None for an empty one. Raises ValueError, with the line if known."""
+    if len(content) > MAX_YAML_BYTES:
+        raise ValueError(
+            f"not JSON, and YAML is read up to {MAX_YAML_BYTES // 2**20} MiB: use kubectl -o json"
+        )
     try:
         _check_structure(content)
         return list(yaml.load_all(content, _Loader))
@@ -48,11 +59,20 @@ def parse_yaml(content: bytes) -> list[Any]:
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         if "nesting depth" in str(error.problem):  # Looking ahead, libyaml can meet its own limit first.
             raise ValueError(where + TOO_DEEP) from None
-        raise ValueError(f"{where}not valid YAML: {error.problem} {error.context or ''}".strip()) from None
+        problem = f"{error.problem} {error.context or ''}".strip()
+        raise ValueError(
+            f"{where}not valid YAML: {problem}{_hint(content, mark.line if mark else 0)}"
+        ) from None
     except yaml.reader.ReaderError as error:
         raise ValueError(f"byte {error.position}: {error.reason}: save the file as UTF-8 text") from None
     except LookupError:
         raise ValueError("not valid YAML: a value does not fit its tag") from None
+
+
+def _hint(content: bytes, line_index: int) -> str:
+    """The parser's message does not name what usually comes from pasting, on that line or the one before."""
+    lines = b"".join(content.split(b"\n", line_index + 1)[max(line_index - 1, 0) : line_index + 1])
+    return next((f". {hint}" for text, hint in _HINTS.items() if text.encode() in lines), "")
 
 
 @dataclass(slots=True)

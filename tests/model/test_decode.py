@@ -112,7 +112,7 @@ def test_a_claim_is_the_same_at_every_version_and_with_or_without_defaults():
     served = decode_object(claim("v1", f"exactly: {{{flat}, allocationMode: ExactCount, count: 1}}"))
     assert served.spec.devices.requests[0].exactly.count == 1
     assert decode_object(claim("v1beta2", f"exactly: {{{flat}}}")) == served
-    assert decode_object(claim("v1beta1", flat)) == served
+    assert decode_object(claim("v1beta1", f"{flat}, count: 1.0")) == served
     assert decode_object(claim("v1alpha3", f"{flat}, count: null, newField: 1")) == served
 
 
@@ -222,6 +222,7 @@ def test_a_prototype_pod_and_quota_are_read_in_their_own_spelling():
         ("ResourceClass", "resource.k8s.io/v1alpha2"),
         ("ResourceSlice", "resource.k8s.io/v1alpha2"),
         ("DeviceClass", "storage.example.com/v1"),
+        ("pod", None),
         (None, None),
     ],
 )
@@ -237,6 +238,8 @@ def test_unrelated_kinds_are_passed_over(kind, api_version):
         (claim("v1", "deviceClassName: a"), "spec.devices.requests[0].deviceClassName", "under `exactly`"),
         (claim("v1beta1", "exactly: {}"), "spec.devices.requests[0].exactly", "directly on the request"),
         (claim("v1alpha2", "count: 1"), "spec.devices", "not in v1alpha2"),
+        (document("resourceclaim", "v1", "spec: {}"), "kind", "write ResourceClaim"),
+        ({"kind": "Pod", "apiVersion": "core/v1"}, "apiVersion", "can be v1"),
         (claim("v2", "count: 1"), "apiVersion", "not supported"),
         (resource_slice("v1", "basic: {}"), "spec.devices[0].basic", "directly on the device"),
         (resource_slice("v1beta1", "basic: {allNodes: 1}"), "spec.devices[0].basic.allNodes", "`bool`"),
