@@ -168,8 +168,6 @@ def test_a_missing_or_oversized_file_is_refused(tmp_path):
 
 
 def test_reading_json_does_not_import_yaml(save):
-    script = (
-        "import sys, dra_store.manifests as m; m.read_manifest(sys.argv[1]); print('yaml' in sys.modules)"
-    )
+    script = "import sys, dra_store.manifests as m; m.read_manifest(sys.argv[1]); print('yaml' in sys.modules)"
     path = save(json.dumps(POD), "a.json")
     assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "False\n"

@@ -64,9 +64,7 @@ def allocation(payload: Struct, empty_format: str) -> Checkpoint:
 def _sizing(entry: Struct) -> Sizing:
     entry.require("ContainerResources")
     pod_level = entry.raw("PodLevelResources")
-    return Sizing(
-        _containers(entry.raw("ContainerResources")), None if pod_level is None else _resources(pod_level)
-    )
+    return Sizing(_containers(entry.raw("ContainerResources")), None if pod_level is None else _resources(pod_level))
 
 
 def _containers(value: object) -> dict[str, Resources]:
@@ -87,7 +85,7 @@ def _resources(value: object) -> Resources:
 
 def quantities(value: object) -> dict[str, Quantity]:
     amounts = {}
-    for name, amount in typed(value, dict, "a list of resources").items():
+    for name, amount in sorted(typed(value, dict, "a list of resources").items()):
         try:
             amounts[name] = Quantity.from_json(amount)
         except ValueError:
@@ -101,6 +99,7 @@ def health(document: object) -> Checkpoint:
         state = Struct(value, "a driver's state")
         state.require("Devices")
         reports += [_device_health(driver, record) for record in state.get("Devices", dict).values()]
+    reports.sort(key=lambda report: report.device)
     return Checkpoint("health", "health-1.34", False, health=tuple(reports))
 
 

@@ -19,9 +19,7 @@ def run(*command, stdin=b""):
     """The command's output. If it fails, so does the test, with what it said."""
     done = subprocess.run(command, input=stdin, capture_output=True, check=False)
     if done.returncode:
-        raise RuntimeError(
-            f"{' '.join(map(str, command))} exited with {done.returncode}: {done.stderr.decode()}"
-        )
+        raise RuntimeError(f"{' '.join(map(str, command))} exited with {done.returncode}: {done.stderr.decode()}")
     return done.stdout
 
 
@@ -78,9 +76,7 @@ class Cluster:
         """Returns once kubelet has registered it. See driver.py for the flags."""
         before = self.registrations(driver)
         script = HERE / "driver.py"
-        self.lab(
-            "start", driver, "python", script, "--name", driver, "--kubelet-dir", self.kubelet_dir, *flags
-        )
+        self.lab("start", driver, "python", script, "--name", driver, "--kubelet-dir", self.kubelet_dir, *flags)
         wait_until(lambda: self.registrations(driver) > before, f"{driver} to register")
 
     def publish(self, driver=GPU, count=8):
@@ -94,9 +90,7 @@ class Cluster:
         return [call for call in calls if event in (None, call["event"])]
 
     def registrations(self, driver):
-        return sum(
-            "plugin_registered" in call["request"] for call in self.calls(driver, "NotifyRegistrationStatus")
-        )
+        return sum("plugin_registered" in call["request"] for call in self.calls(driver, "NotifyRegistrationStatus"))
 
     # Pods
 

@@ -45,12 +45,8 @@ class ResourceApi:
         prefix = _prefix(driver)
         devices = []
         for index in range(count):
-            body = {
-                "attributes": {"index": {"int": index}, "uuid": {"string": f"{prefix.upper()}-{index:04}"}}
-            }
-            devices.append(
-                {"name": f"{prefix}-{index}", **(body if self.version == "v1" else {"basic": body})}
-            )
+            body = {"attributes": {"index": {"int": index}, "uuid": {"string": f"{prefix.upper()}-{index:04}"}}}
+            devices.append({"name": f"{prefix}-{index}", **(body if self.version == "v1" else {"basic": body})})
         pool = {"name": NODE, "generation": 1, "resourceSliceCount": 1}
         name = f"{NODE}-{prefix}"
         return self._object("ResourceSlice", name, driver=driver, nodeName=NODE, pool=pool, devices=devices)
@@ -60,9 +56,7 @@ class ResourceApi:
         requests = []
         for driver, count in (counts or {GPU: 1}).items():
             body = {"deviceClassName": driver, "allocationMode": "ExactCount", "count": count}
-            requests.append(
-                {"name": _prefix(driver), **({"exactly": body} if self.version == "v1" else body)}
-            )
+            requests.append({"name": _prefix(driver), **({"exactly": body} if self.version == "v1" else body)})
         return self._object("ResourceClaim", name, devices={"requests": requests})
 
     def _object(self, kind, name, **spec):

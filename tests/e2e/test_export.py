@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from dra_store.kubelet.checkpoint import ALLOCATED_FILE, POD_STATUS_FILE
 from dra_store.kubelet.read import read_checkpoint
 from dra_store.kubelet.write import file_name
 from tests.e2e.cluster import run, wait_until
@@ -25,9 +26,7 @@ def test_kubelet_carries_on_from_exported_files(cluster, tmp_path):
         ("two-drivers", "mixed", NIC),
     ]
     data, objects = tmp_path / "data", tmp_path / "objects.json"
-    objects.write_text(
-        cluster.kubectl("get", "resourceclaims,resourceslices,deviceclasses,pods", "-o", "json")
-    )
+    objects.write_text(cluster.kubectl("get", "resourceclaims,resourceslices,deviceclasses,pods", "-o", "json"))
     run(DRA_STORE, "import", "--data", data, cluster.kubelet_dir, objects)
 
     cluster.lab("stop-kubelet")
@@ -90,7 +89,7 @@ def resize_cpu(cluster, cpu):
 
 
 def allocated_cpu(cluster, name):
-    pods = read_checkpoint(cluster.kubelet_dir / (file_name("allocated", max(cluster.minor, 32)))).pods
+    pods = read_checkpoint(cluster.kubelet_dir / (ALLOCATED_FILE if cluster.minor >= 33 else POD_STATUS_FILE)).pods
     return str(pods[cluster.get("pod", name)["metadata"]["uid"]].containers["main"].requests["cpu"])
 
 

@@ -32,9 +32,7 @@ def test_a_claim_that_the_driver_refuses_is_checkpointed_without_devices(cluster
     cluster.publish(GPU)
 
     cluster.apply(cluster.api.claim("broken"), pod("stuck", claims=["broken"]))
-    wait_until(
-        lambda: "told to fail broken" in cluster.kubectl("get", "events"), "kubelet to report the failure"
-    )
+    wait_until(lambda: "told to fail broken" in cluster.kubectl("get", "events"), "kubelet to report the failure")
 
     (claim,) = read_checkpoint(cluster.kubelet_dir / DRA_FILE).claims
     assert claim.drivers == {GPU: None}

@@ -131,6 +131,4 @@ def test_upstream_cases_come_out_as_upstream_has_them(case):
 
 
 def without_nulls(value):
-    return json.loads(
-        json.dumps(value), object_hook=lambda one: {k: v for k, v in one.items() if v is not None}
-    )
+    return json.loads(json.dumps(value), object_hook=lambda one: {k: v for k, v in one.items() if v is not None})

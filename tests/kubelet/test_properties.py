@@ -37,9 +37,7 @@ def by_name(values):
 def claims(minor):
     devices = st.builds(Device, names, names, names if minor >= 35 else st.just(""), few(names), few(names))
     pod_uids = st.sets(names, min_size=1, max_size=3).map(sorted).map(tuple)
-    claim = st.builds(
-        ClaimInfo, st.builds(Ref, names, names, names), pod_uids, by_name(st.none() | few(devices, 1))
-    )
+    claim = st.builds(ClaimInfo, st.builds(Ref, names, names, names), pod_uids, by_name(st.none() | few(devices, 1)))
     return st.lists(claim, max_size=3, unique_by=lambda info: info.claim.name).map(tuple)
 
 

@@ -95,9 +95,8 @@ def test_a_file_of_another_release_is_told_from_a_damaged_one(content, name, cau
 
 @samples
 def test_a_file_saved_again_by_an_editor_has_the_same_contents(path):
-    pretty = (
-        json.dumps(json.loads(path.read_bytes()), indent=2, sort_keys=True).replace("\n", "\r\n") + "\r\n"
-    )
+    reordered = json.loads(path.read_bytes(), object_pairs_hook=lambda pairs: dict(reversed(pairs)))
+    pretty = json.dumps(reordered, indent=2).replace("\n", "\r\n") + "\r\n"
 
     assert decode_checkpoint(pretty.encode(), path.name) == read_checkpoint(path)
 

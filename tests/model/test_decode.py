@@ -150,9 +150,7 @@ def test_a_derived_uid_depends_on_kind_namespace_and_name_alone():
         return decode_object({**document(kind, "v1", "spec: {}"), "metadata": metadata}).metadata.uid
 
     assert uid("Pod", name="a") == uid("Pod", name="a", namespace="default")
-    assert (
-        uid("Pod", name="a") == "274c3b39-22aa-589d-a43d-ff6bac1abab4"
-    )  # Logs hold it, so it cannot change.
+    assert uid("Pod", name="a") == "274c3b39-22aa-589d-a43d-ff6bac1abab4"  # Logs hold it, so it cannot change.
     others = [uid("Pod", name="b"), uid("Pod", name="a", namespace="n"), uid("ResourceClaim", name="a")]
     assert len({uid("Pod", name="a"), *others}) == 4
 
