@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from dra_store.errors import InvalidInputError
 from dra_store.model.decode import decode_object
@@ -37,6 +37,8 @@ class Manifest(Value, frozen=True):
     objects: list[ApiObject]
     # Tells a list of no objects, which says that there are none, from a file about something else.
     is_kubernetes: bool
+    # False for a file of unrelated kinds alone, which says nothing about claims and pods.
+    speaks_of_our_kinds: bool
 
 
 def read_documents(path: Path | str) -> list[Document]:
@@ -47,9 +49,12 @@ def read_documents(path: Path | str) -> list[Document]:
 def read_manifest(path: Path | str) -> Manifest:
     """Raises InvalidInputError, with the fact `file`, unless the whole file can be read."""
     documents = list(_walk_file(path))
-    decoded = (document.decode() for document in documents)
+    objects = [decoded for document in documents if (decoded := document.decode()) is not None]
+    our_lists = {"List", *(f"{kind.__name__}List" for kind in get_args(ApiObject))}
+    lists = (each.content for each in documents if _is_list(each.content))
     return Manifest(
-        objects=[each for each in decoded if each is not None],
+        objects=objects,
+        speaks_of_our_kinds=bool(objects) or any(each["kind"] in our_lists and not each["items"] for each in lists),
         is_kubernetes=any(_is_object(each.content) or _is_list(each.content) for each in documents),
     )
 
@@ -71,9 +76,7 @@ def _walk_file(path: Path | str) -> Iterator[Document]:
                 if isinstance(item, dict):
                     yield from _walk(Document(item, file, f"{position}, [{index}]"))
         elif value is not None:
-            raise _refusal(
-                file, position, "expected an object with apiVersion and kind, found a single value"
-            )
+            raise _refusal(file, position, "expected an object with apiVersion and kind, found a single value")
 
 
 def _walk(document: Document) -> Iterator[Document]:
@@ -157,9 +160,7 @@ def _parse_json(content: bytes) -> list[Any]:
         containers = [each for each in level if isinstance(each, dict | list)]
         if not containers:
             return values
-        level = [
-            child for each in containers for child in (each.values() if isinstance(each, dict) else each)
-        ]
+        level = [child for each in containers for child in (each.values() if isinstance(each, dict) else each)]
     raise ValueError(TOO_DEEP)
 
 

@@ -89,9 +89,7 @@ class Struct:
 
     def __init__(self, value: object, what: str) -> None:
         self._what = what
-        self.fields: dict[str, Any] = {
-            name.casefold(): item for name, item in typed(value, dict, what).items()
-        }
+        self.fields: dict[str, Any] = {name.casefold(): item for name, item in typed(value, dict, what).items()}
 
     def __contains__(self, name: str) -> bool:
         return name.casefold() in self.fields

@@ -38,9 +38,7 @@ def dra(document: Struct, stored: int) -> Checkpoint:
     if not verified and not is_structured:
         check(stored, computed)
     if version != "v1":
-        raise UnreadableError(
-            f"its version is {reprlib.repr(version)}, and only 'v1' is known", "other_release"
-        )
+        raise UnreadableError(f"its version is {reprlib.repr(version)}, and only 'v1' is known", "other_release")
     return Checkpoint("dra", "dra-1.30", verified, claims=tuple(map(_claim_info, entries)))
 
 

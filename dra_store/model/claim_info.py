@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
 from dra_store.model.value import Value
 
 Health = Literal["unknown", "healthy", "unhealthy"]
@@ -43,6 +45,30 @@ class Device(Value, frozen=True):
 
     def identity(self, driver: str) -> DeviceId:
         return DeviceId(driver, self.pool, self.name or ",".join(self.cdi_ids))
+
+
+def each_once(devices: tuple[Device, ...]) -> tuple[Device, ...]:
+    """Kubelet appends a claim's devices again at every repeated prepare. The latest listing wins."""
+    if len(devices) < 2:
+        return devices
+    merged: dict[tuple[DeviceId, str], Device] = {}
+    for device in devices:
+        key = device.identity(""), device.share_id
+        # One device can serve two requests of a claim, and a driver then lists it once for each.
+        if (earlier := merged.get(key)) and earlier.requests != device.requests:
+            every_request = not earlier.requests or not device.requests
+            device = replace(
+                device,
+                requests=() if every_request else tuple(dict.fromkeys(earlier.requests + device.requests)),
+                cdi_ids=tuple(dict.fromkeys(earlier.cdi_ids + device.cdi_ids)),
+                admin_access=earlier.admin_access and device.admin_access,
+            )
+        merged[key] = device
+    return tuple(merged.values())
+
+
+def identities(driver: str, devices: tuple[Device, ...]) -> tuple[DeviceId, ...]:
+    return tuple(dict.fromkeys(device.identity(driver) for device in devices))
 
 
 class ClaimInfo(Value, frozen=True):

@@ -84,9 +84,7 @@ class NodeSelector(ApiValue, frozen=True):
     @staticmethod
     def for_node(name: str) -> "NodeSelector":
         """The selector that the scheduler writes for a node's own devices."""
-        return NodeSelector(
-            (NodeSelectorTerm(match_fields=(NodeRequirement("metadata.name", "In", (name,)),)),)
-        )
+        return NodeSelector((NodeSelectorTerm(match_fields=(NodeRequirement("metadata.name", "In", (name,)),)),))
 
     @property
     def only_node(self) -> str:

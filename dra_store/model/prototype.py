@@ -112,9 +112,7 @@ def decode_prototype(fields: Fields, model: type[ApiObject], metadata: Metadata)
         return claims.Quota(metadata, _quota_spec(fields))
     if model is claims.DeviceClass:
         if spec:
-            raise field_error(
-                "spec", "a v1alpha2 DeviceClass has `requirements` and `config` at the top level"
-            )
+            raise field_error("spec", "a v1alpha2 DeviceClass has `requirements` and `config` at the top level")
         device_class = convert(fields, _Class)
         class_spec = claims.ClassSpec(_selectors(device_class.requirements), _config(device_class.config))
         return claims.DeviceClass(metadata, class_spec)
@@ -158,11 +156,7 @@ def _device(device: _Device, counter_set: str) -> slices.SliceDevice:
             for each in device.attributes
             if each.quantity is None
         },
-        capacity={
-            each.name: slices.Capacity(each.quantity)
-            for each in device.attributes
-            if each.quantity is not None
-        },
+        capacity={each.name: slices.Capacity(each.quantity) for each in device.attributes if each.quantity is not None},
         consumes_counters=(slices.CounterConsumption(counter_set, consumed),) if consumed else (),
     )
 
@@ -174,8 +168,7 @@ def _counters(amounts: tuple[_SharedCapacity, ...]) -> dict[str, slices.Capacity
 def _selectors(requirements: tuple[_Requirement, ...]) -> tuple[claims.Selector, ...]:
     expressions = (each.device_selector for each in requirements)
     return tuple(
-        claims.Selector(None if text is None else claims.CelExpression(text, prototype=True))
-        for text in expressions
+        claims.Selector(None if text is None else claims.CelExpression(text, prototype=True)) for text in expressions
     )
 
 
@@ -183,9 +176,7 @@ def _config(entries: tuple[_Config, ...], requests: tuple[str, ...] = ()) -> tup
     return tuple(
         claims.DeviceConfig(
             requests=requests,
-            opaque=claims.OpaqueConfig(each.opaque.driver_name, each.opaque.parameters)
-            if each.opaque
-            else None,
+            opaque=claims.OpaqueConfig(each.opaque.driver_name, each.opaque.parameters) if each.opaque else None,
         )
         for each in entries
     )
@@ -210,9 +201,7 @@ def _claim_spec(spec: _ClaimSpec) -> claims.ClaimSpec:
 
 
 def _allocation(allocation: _Allocation, spec: claims.ClaimSpec) -> claims.Allocation:
-    admin_requests = {
-        each.name for each in spec.devices.requests if each.exactly and each.exactly.admin_access
-    }
+    admin_requests = {each.name for each in spec.devices.requests if each.exactly and each.exactly.admin_access}
     results = []
     config: list[claims.DeviceConfig] = []
     for entry in allocation.driver_data:
@@ -221,9 +210,7 @@ def _allocation(allocation: _Allocation, spec: claims.ClaimSpec) -> claims.Alloc
         for result in entry.data.results:
             request = result.request_name
             is_admin = request in admin_requests
-            results.append(
-                claims.AllocatedDevice(request, driver, allocation.node_name, result.device_name, is_admin)
-            )
+            results.append(claims.AllocatedDevice(request, driver, allocation.node_name, result.device_name, is_admin))
             config += (_allocated_config(each, driver, (request,)) for each in result.config)
     return claims.Allocation(
         devices=claims.AllocatedDevices(tuple(results), tuple(config)),

@@ -132,9 +132,7 @@ def _creation_order(resource_slice: ResourceSlice) -> tuple[float, str]:
     return created.timestamp() if created else float("inf"), resource_slice.metadata.name
 
 
-def hardware_ids(
-    device: SliceDevice, attribute_names: Iterable[str] = DEFAULT_HARDWARE_ATTRIBUTES
-) -> tuple[str, ...]:
+def hardware_ids(device: SliceDevice, attribute_names: Iterable[str] = DEFAULT_HARDWARE_ATTRIBUTES) -> tuple[str, ...]:
     """The named attributes' values, each once. Case is ignored, as is a domain that only one side has."""
     found = (
         attribute.string if attribute.integer is None else str(attribute.integer)

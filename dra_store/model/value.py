@@ -7,7 +7,7 @@ import msgspec
 from dra_store.model.quantity import Quantity
 
 
-class Value(msgspec.Struct, frozen=True, omit_defaults=True):
+class Value(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Immutable, the mappings inside included: states and snapshots share values without copying them."""
 
 

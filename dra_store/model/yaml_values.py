@@ -48,9 +48,7 @@ for _tag in ("int", "float"):
 def parse_yaml(content: bytes) -> list[Any]:
     """One value for each document, None for an empty one. Raises ValueError, with the line if known."""
     if len(content) > MAX_YAML_BYTES:
-        raise ValueError(
-            f"not JSON, and YAML is read up to {MAX_YAML_BYTES // 2**20} MiB: use kubectl -o json"
-        )
+        raise ValueError(f"not JSON, and YAML is read up to {MAX_YAML_BYTES // 2**20} MiB: use kubectl -o json")
     try:
         _check_structure(content)
         return list(yaml.load_all(content, _Loader))
@@ -60,9 +58,7 @@ def parse_yaml(content: bytes) -> list[Any]:
         if "nesting depth" in str(error.problem):  # Looking ahead, libyaml can meet its own limit first.
             raise ValueError(where + TOO_DEEP) from None
         problem = f"{error.problem} {error.context or ''}".strip()
-        raise ValueError(
-            f"{where}not valid YAML: {problem}{_hint(content, mark.line if mark else 0)}"
-        ) from None
+        raise ValueError(f"{where}not valid YAML: {problem}{_hint(content, mark.line if mark else 0)}") from None
     except yaml.reader.ReaderError as error:
         raise ValueError(f"byte {error.position}: {error.reason}: save the file as UTF-8 text") from None
     except LookupError:
@@ -135,9 +131,7 @@ def _check_key(parent: _Extent, scalar: yaml.ScalarEvent) -> None:
     if parent.keys is None or parent.children % 2 or scalar.value == "<<":
         return
     if scalar.value in parent.keys:
-        raise _refusal(
-            scalar, f"{scalar.value!r:.80} appears twice: remove one, or put `---` between objects"
-        )
+        raise _refusal(scalar, f"{scalar.value!r:.80} appears twice: remove one, or put `---` between objects")
     parent.keys.add(scalar.value)
 
 

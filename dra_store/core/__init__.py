@@ -1,0 +1,1 @@
+"""Events, commands, the state and its views. Synchronous, with no I/O and no clock."""

@@ -1,0 +1,49 @@
+"""The one `apply` behind live traffic, recovery and replay.
+
+It never refuses, because a logged event has already happened, and its cost does not depend on the
+size of the state.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from dra_store.core import apply_claims, apply_node, apply_pods
+from dra_store.core import events as ev
+from dra_store.core.events import Record
+from dra_store.core.state import SourceState, State
+from dra_store.model.objects import Pod, ResourceClaim
+
+
+def _object_seen(state: State, record: Record, event: ev.ObjectSeen) -> None:
+    if isinstance(event.object, ResourceClaim):
+        apply_claims.seen(state, record, event.object)
+    elif isinstance(event.object, Pod):
+        apply_pods.seen(state, record, event.object)
+    else:
+        state.objects[event.object.metadata.uid] = event.object
+
+
+def _object_gone(state: State, record: Record, event: ev.ObjectGone) -> None:
+    if event.kind == "ResourceClaim":
+        apply_claims.gone(state, record, event.ref)
+    elif event.kind == "Pod":
+        apply_pods.gone(state, record, event.ref)
+    elif event.ref.uid in state.objects:
+        del state.objects[event.ref.uid]
+
+
+HANDLERS: dict[type[ev.Fact], Callable[[State, Record, Any], None]] = {
+    **apply_claims.HANDLERS,
+    **apply_pods.HANDLERS,
+    **apply_node.HANDLERS,
+    ev.ObjectSeen: _object_seen,
+    ev.ObjectGone: _object_gone,
+}
+
+
+def apply(state: State, record: Record) -> None:
+    if record.source not in state.sources and record.source in ("driver", "shim"):
+        state.sources[record.source] = SourceState("commands", record.time)
+    HANDLERS[type(record.event)](state, record, record.event)
+    state.sequence = record.sequence
+    state.time = record.time

@@ -1,0 +1,258 @@
+"""How events change a claim. One driver's part of it, in one witness's account, moves like this:
+
+    (none) --began--> preparing --succeeded--> prepared --unprepare began--> unpreparing
+                        |    ^                                                 |      |
+                   failed    began                           unprepare failed: stays  |
+                        v    |                                                        |
+                        failed                     (none) <--unprepare succeeded------+
+
+Witnesses skip steps and get them out of order, so every event is accepted in every phase.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from dra_store.core import events as ev
+from dra_store.core.events import Record, Source
+from dra_store.core.state import (
+    COMMAND_SOURCES,
+    NO_CLAIM_ACCOUNT,
+    ClaimAccount,
+    ClaimState,
+    Phase,
+    Preparation,
+    PrivateRef,
+    Refusal,
+    State,
+)
+from dra_store.model.claim_info import Device, Ref
+from dra_store.model.objects import ResourceClaim
+
+Step = Callable[[Preparation | None, Record, Any], Preparation | None]
+
+
+def _enter(phase: Phase, old: Preparation | None, record: Record) -> Preparation:
+    """The preparation in `phase`, with its attempt ended. Devices and private data carry over."""
+    if old is None:
+        return Preparation(phase, record.time, record.sequence, record.boot_id)
+    retrying = phase == old.phase or {phase, old.phase} == {"preparing", "failed"}
+    if retrying:
+        return replace(old, phase=phase, sequence=record.sequence, attempt_since=None)
+    return replace(
+        old,
+        phase=phase,
+        since=record.time,
+        sequence=record.sequence,
+        attempt_since=None,
+        note="",
+        error="",
+        failures=0,
+    )
+
+
+def _holding(new: Preparation, record: Record, devices: tuple[Device, ...], **changes: object) -> Preparation:
+    held_since = (new.held_since or record.time) if devices else None
+    return replace(new, devices=devices, held_since=held_since, **changes)
+
+
+def _private(new: Preparation, record: Record, digest: ev.PrivateDigest | None) -> PrivateRef | None:
+    return PrivateRef(record.sequence, digest) if digest else new.private
+
+
+def _prepare_began(old: Preparation | None, record: Record, event: ev.PrepareBegan) -> Preparation:
+    new = _enter("preparing", old, record)
+    return _holding(
+        new,
+        record,
+        # A call through the proxy names no devices, and those of an earlier call are still set up.
+        event.devices or (new.devices if record.source == "proxy" else ()),
+        boot_id=record.boot_id,
+        attempt=event.attempt,
+        attempt_since=record.time,
+        resumed=old is not None,
+        private=_private(new, record, event.private),
+        repeats=0,
+        revived=False,
+    )
+
+
+def _prepare_succeeded(old: Preparation | None, record: Record, event: ev.PrepareSucceeded) -> Preparation:
+    new = _enter("prepared", old, record)
+    return _holding(
+        new,
+        record,
+        event.devices,
+        boot_id=record.boot_id,
+        attempt=event.attempt,
+        private=_private(new, record, event.private),
+        repeats=event.repeats,
+        revived=event.attempt != 0 and (old is None or old.phase == "unpreparing"),
+    )
+
+
+def _prepare_failed(old: Preparation | None, record: Record, event: ev.PrepareFailed) -> Preparation | None:
+    if event.attempt and (old is None or old.attempt != event.attempt):
+        return old  # A later call has overtaken this one, and says more.
+    new = _enter("failed", old, record)
+    kept = tuple(device for device in new.devices if device.identity(event.driver) not in event.released)
+    return _holding(new, record, kept, error=event.error, failures=new.failures + 1)
+
+
+def _progressed(
+    old: Preparation | None, record: Record, event: ev.PrepareProgressed | ev.UnprepareProgressed
+) -> Preparation | None:
+    if old is None:
+        return None
+    return replace(old, sequence=record.sequence, note=event.note, private=_private(old, record, event.private))
+
+
+def _unprepare_began(old: Preparation | None, record: Record, event: ev.UnprepareBegan) -> Preparation:
+    return replace(_enter("unpreparing", old, record), attempt=event.attempt, attempt_since=record.time)
+
+
+def _unprepare_failed(old: Preparation | None, record: Record, event: ev.UnprepareFailed) -> Preparation | None:
+    if event.attempt and (old is None or old.attempt != event.attempt):
+        return old
+    new = _enter("unpreparing", old, record)
+    return replace(new, error=event.error, failures=new.failures + 1)
+
+
+def _released(old: Preparation | None, record: Record, event: ev.ClaimReleased) -> Preparation | None:
+    if old is None or old.private is None:
+        return None
+    # The driver may still come back to tear the claim down, and will need its data then.
+    error = f"released by an operator: {event.reason}"
+    return _holding(_enter("failed", old, record), record, (), attempt=0, error=error)
+
+
+def _driver_step(step: Step) -> Callable[[State, Record, ev.DriverEvent], None]:
+    def handle(state: State, record: Record, event: ev.DriverEvent) -> None:
+        witness: Source = "driver" if record.source == "operator" else record.source
+        account = state.claim_account(event.claim.uid, witness)
+        old = account.drivers.get(event.driver)
+        new = step(old, record, event)
+        drivers = dict(account.drivers)
+        if new is None:
+            drivers.pop(event.driver, None)
+        else:
+            drivers[event.driver] = new
+        if witness == "driver":
+            _move_ownership(state, event, old.devices if old else (), new.devices if new else ())
+        # A driver names pods only along with a preparation, so they go with its last one.
+        pod_uids = account.pod_uids if drivers or witness != "driver" else ()
+        _put(state, record, event.claim, witness, replace(account, drivers=drivers, pod_uids=pod_uids))
+
+    return handle
+
+
+def _move_ownership(state: State, event: ev.DriverEvent, before: tuple[Device, ...], after: tuple[Device, ...]) -> None:
+    if before == after:
+        return
+    uid = event.claim.uid
+    old = {str(device.identity(event.driver)) for device in before}
+    new = {str(device.identity(event.driver)) for device in after}
+    for key in old - new:
+        if others := tuple(owner for owner in state.owners[key] if owner != uid):
+            state.owners[key] = others
+        else:
+            del state.owners[key]
+    for key in new - old:
+        state.owners[key] = (*state.owners.get(key, ()), uid)
+
+
+def _put(state: State, record: Record, ref: Ref, witness: Source, account: ClaimAccount, **changes: object) -> None:
+    old = state.claims.get(ref.uid) or ClaimState(ref)
+    accounts = dict(old.accounts)
+    if account == NO_CLAIM_ACCOUNT:
+        accounts.pop(witness, None)
+    else:
+        accounts[witness] = account
+    revision = old.revision
+    if witness in COMMAND_SOURCES:
+        revision = 0 if COMMAND_SOURCES.isdisjoint(accounts) else record.sequence
+    new = replace(
+        old,
+        ref=ref if ref.name else old.ref,
+        accounts=accounts,
+        revision=revision,
+        sequence=record.sequence,
+        **changes,
+    )
+    if new.accounts or new.object:
+        state.claims[ref.uid] = new
+    elif ref.uid in state.claims:
+        del state.claims[ref.uid]
+
+
+def _edit(
+    change: Callable[[ClaimAccount, Record, Any], ClaimAccount],
+) -> Callable[[State, Record, ev.ClaimEvent], None]:
+    def handle(state: State, record: Record, event: ev.ClaimEvent) -> None:
+        witness: Source = "shim" if record.source == "operator" else record.source
+        account = state.claim_account(event.claim.uid, witness)
+        _put(state, record, event.claim, witness, change(account, record, event))
+
+    return handle
+
+
+def _listed(account: ClaimAccount, record: Record, event: ev.ClaimListed) -> ClaimAccount:
+    return replace(account, listed_at=account.listed_at or record.sequence)
+
+
+def _dropped(account: ClaimAccount, record: Record, event: ev.ClaimDropped) -> ClaimAccount:
+    return ClaimAccount(reserved_for=account.reserved_for)
+
+
+def _joined(account: ClaimAccount, record: Record, event: ev.PodJoined) -> ClaimAccount:
+    return replace(account, pod_uids=tuple(sorted({*account.pod_uids, event.pod_uid})))
+
+
+def _left(account: ClaimAccount, record: Record, event: ev.PodLeft) -> ClaimAccount:
+    return replace(account, pod_uids=tuple(uid for uid in account.pod_uids if uid != event.pod_uid))
+
+
+def _reserved(account: ClaimAccount, record: Record, event: ev.Reserved) -> ClaimAccount:
+    others = (consumer for consumer in account.reserved_for if consumer.uid != event.consumer.uid)
+    return replace(account, reserved_for=(*others, event.consumer))
+
+
+def _unreserved(account: ClaimAccount, record: Record, event: ev.Unreserved) -> ClaimAccount:
+    others = (consumer for consumer in account.reserved_for if consumer.uid != event.consumer.uid)
+    return replace(account, reserved_for=tuple(others))
+
+
+def _refused(state: State, record: Record, event: ev.PrepareRefused) -> None:
+    if holder := state.claims.get(event.holder.uid):
+        refusal = Refusal(event.claim, event.device, record.sequence, record.time)
+        state.claims[event.holder.uid] = replace(holder, refusal=refusal)
+
+
+def seen(state: State, record: Record, claim: ResourceClaim) -> None:
+    account = state.claim_account(claim.metadata.uid, "api")
+    _put(state, record, claim.ref, "api", account, object=claim, gone_since=None)
+
+
+def gone(state: State, record: Record, ref: Ref) -> None:
+    _put(state, record, ref, "api", NO_CLAIM_ACCOUNT, object=None, gone_since=record.time)
+
+
+HANDLERS: dict[type[ev.Fact], Callable[[State, Record, Any], None]] = {
+    ev.PrepareBegan: _driver_step(_prepare_began),
+    ev.PrepareProgressed: _driver_step(_progressed),
+    ev.PrepareSucceeded: _driver_step(_prepare_succeeded),
+    ev.PrepareFailed: _driver_step(_prepare_failed),
+    ev.PrepareRefused: _refused,
+    ev.UnprepareBegan: _driver_step(_unprepare_began),
+    ev.UnprepareProgressed: _driver_step(_progressed),
+    ev.UnprepareSucceeded: _driver_step(lambda old, record, event: None),
+    ev.UnprepareFailed: _driver_step(_unprepare_failed),
+    ev.ClaimReleased: _driver_step(_released),
+    ev.ClaimListed: _edit(_listed),
+    ev.ClaimDropped: _edit(_dropped),
+    ev.PodJoined: _edit(_joined),
+    ev.PodLeft: _edit(_left),
+    ev.Reserved: _edit(_reserved),
+    ev.Unreserved: _edit(_unreserved),
+}

@@ -1,0 +1,236 @@
+"""Decisions on a driver's commands: attempts, device ownership, adoption, and an operator's release."""
+
+from dra_store.core import commands as cmd
+from dra_store.core import events as ev
+from dra_store.core.decision import Context
+from dra_store.core.events import Event
+from dra_store.core.ownership import conflict, is_adopted, name_pod, pods_of, require_free
+from dra_store.core.state import ClaimState, Phase, Preparation, State
+from dra_store.errors import InvalidInputError, PreconditionError, StaleAttemptError
+from dra_store.model.claim_info import Device, DeviceId, Ref, each_once, identities
+
+AttemptCommand = cmd.NoteProgress | cmd.CommitPrepare | cmd.CommitUnprepare | cmd.AbortAttempt
+
+
+def current(state: State, command: cmd.DriverCommand) -> Preparation | None:
+    return state.claim_account(command.claim.uid, "driver").drivers.get(command.driver)
+
+
+def _named(state: State, claim: Ref) -> Ref:
+    return claim if claim.name else state.claim_ref(claim.uid)
+
+
+def _is_current(state: State, old: Preparation, phase: Phase) -> bool:
+    return old.phase == phase and old.boot_id == state.boot_id and old.sequence > state.lost_before
+
+
+def _joins(state: State, claim: Ref, pod_uids: tuple[str, ...]) -> list[Event]:
+    known = state.claim_account(claim.uid, "driver").pod_uids
+    return [ev.PodJoined(claim, uid) for uid in dict.fromkeys(pod_uids) if uid not in known]
+
+
+def _duration_s(context: Context, old: Preparation) -> float | None:
+    return max(0.0, (context.now - old.attempt_since).total_seconds()) if old.attempt_since else None
+
+
+def prepare(context: Context, command: cmd.Prepare) -> list[Event]:
+    state, old = context.state, current(context.state, command)
+    claim = _named(state, command.claim)
+    joins = _joins(state, claim, command.pod_uids)
+    if old and _is_current(state, old, "prepared"):
+        return joins
+    devices = each_once(command.devices)
+    context.require_room_for_claims([claim])
+    require_free(context, claim, command.driver, devices)
+    private = context.seal(claim, command.private_data)
+    return [ev.PrepareSucceeded(claim, command.driver, 0, devices, private), *joins]
+
+
+def begin_prepare(context: Context, command: cmd.BeginPrepare) -> list[Event]:
+    state, old = context.state, current(context.state, command)
+    claim = _named(state, command.claim)
+    joins = _joins(state, claim, command.pod_uids)
+    devices = each_once(command.devices)
+    if old and _is_current(state, old, "prepared"):
+        return joins
+    # A request id that is new to the store marks a new call, which overtakes the open attempt.
+    if old and _is_current(state, old, "preparing") and old.devices == devices and not command.request_id:
+        return joins
+    context.require_room_for_claims([claim])
+    require_free(context, claim, command.driver, devices)
+    # Data of earlier work is what the driver needs to undo it, so the intent must not overwrite it.
+    private = None if old and old.private else context.seal(claim, command.private_data)
+    return [ev.PrepareBegan(claim, command.driver, state.sequence + 1, devices, private), *joins]
+
+
+def _attempt(state: State, command: AttemptCommand, *phases: Phase) -> Preparation:
+    old = current(state, command)
+    if old is None or old.attempt != command.attempt or old.phase not in phases:
+        raise _stale(command, old)
+    return old
+
+
+def _stale(command: AttemptCommand, old: Preparation | None) -> StaleAttemptError:
+    if old is None:
+        cause = "the claim has been unprepared or released"
+    elif old.attempt != command.attempt:
+        cause = f"the claim has moved on, and is now {old.phase}"
+    elif old.open and old.phase == "preparing" and isinstance(command, cmd.CommitPrepare):
+        cause = "it began before the node rebooted"
+    else:
+        cause = f"the claim is {old.phase}, which this call does not fit"
+    return StaleAttemptError(
+        f"attempt {command.attempt} of {command.driver} on {command.claim} cannot go on: {cause}. "
+        "Begin a new attempt if the work is still wanted.",
+        attempt=command.attempt,
+    )
+
+
+def note_progress(context: Context, command: cmd.NoteProgress) -> list[Event]:
+    old = _attempt(context.state, command, "preparing", "unpreparing")
+    if not old.open:
+        raise _stale(command, old)
+    claim = _named(context.state, command.claim)
+    private = context.seal(claim, command.private_data)
+    if old.private and old.private.digest == private:
+        private = None
+    if private is None and command.note == old.note:
+        return []
+    kind = ev.PrepareProgressed if old.phase == "preparing" else ev.UnprepareProgressed
+    return [kind(claim, command.driver, command.attempt, command.note, private)]
+
+
+def commit_prepare(context: Context, command: cmd.CommitPrepare) -> list[Event]:
+    state = context.state
+    old = _attempt(state, command, "preparing", "prepared")
+    if old.phase == "prepared":
+        return []
+    if old.boot_id != state.boot_id:
+        raise _stale(command, old)
+    claim = _named(state, command.claim)
+    devices = each_once(command.devices) or old.devices
+    require_free(context, claim, command.driver, devices)
+    private = context.seal(claim, command.private_data)
+    return [ev.PrepareSucceeded(claim, command.driver, old.attempt, devices, private, 0, _duration_s(context, old))]
+
+
+def abort_attempt(context: Context, command: cmd.AbortAttempt) -> list[Event]:
+    old = _attempt(context.state, command, "preparing", "failed", "unpreparing")
+    if not old.open:
+        return []
+    claim, duration_s = _named(context.state, command.claim), _duration_s(context, old)
+    if old.phase == "unpreparing":
+        return [ev.UnprepareFailed(claim, command.driver, old.attempt, command.error, duration_s)]
+    released = () if command.keep_devices else identities(command.driver, old.devices)
+    return [ev.PrepareFailed(claim, command.driver, old.attempt, command.error, released, duration_s)]
+
+
+def unprepare(context: Context, command: cmd.Unprepare) -> list[Event]:
+    if (old := current(context.state, command)) is None:
+        return []
+    claim = _named(context.state, command.claim)
+    return [ev.UnprepareSucceeded(claim, command.driver, 0, identities(command.driver, old.devices))]
+
+
+def begin_unprepare(context: Context, command: cmd.BeginUnprepare) -> list[Event]:
+    old = current(context.state, command)
+    if old is None or (old.phase == "unpreparing" and old.open and not command.request_id):
+        return []
+    return [ev.UnprepareBegan(_named(context.state, command.claim), command.driver, context.state.sequence + 1)]
+
+
+def commit_unprepare(context: Context, command: cmd.CommitUnprepare) -> list[Event]:
+    if current(context.state, command) is None:
+        return []
+    old = _attempt(context.state, command, "unpreparing")
+    if not old.open:
+        raise _stale(command, old)
+    claim, released = _named(context.state, command.claim), identities(command.driver, old.devices)
+    return [ev.UnprepareSucceeded(claim, command.driver, old.attempt, released, _duration_s(context, old))]
+
+
+def adopt(context: Context, command: cmd.Adopt) -> list[Event]:
+    """The first adoption wins: a later one, say by an old instance with an old file, changes nothing."""
+    state, driver = context.state, command.driver
+    if is_adopted(state, driver):
+        return []
+    context.require_room_for_claims([held.claim for held in command.claims])
+    declared = {held.claim.uid for held in command.claims}
+    events: list[Event] = []
+    uses: dict[DeviceId, list[tuple[Ref, Device]]] = {}
+    for uid, claim in sorted(state.claims.items()):
+        old = state.claim_account(uid, "driver").drivers.get(driver)
+        if old and uid not in declared and old.sequence < state.lost_before:
+            events.append(ev.UnprepareSucceeded(claim.ref, driver, 0, identities(driver, old.devices)))
+        elif old and uid not in declared:
+            _add_uses(uses, claim.ref, driver, old.devices)
+    for held in command.claims:
+        claim_ref, devices = _named(state, held.claim), each_once(held.devices)
+        _add_uses(uses, claim_ref, driver, devices)
+        private = context.seal(claim_ref, held.private_data)
+        if held.unfinished:
+            events.append(ev.PrepareBegan(claim_ref, driver, state.sequence + len(events) + 1, devices, private))
+        else:
+            events.append(ev.PrepareSucceeded(claim_ref, driver, 0, devices, private))
+        events += _joins(state, claim_ref, held.pod_uids)
+    return [*events, ev.DriverAdopted(driver)]
+
+
+def _add_uses(
+    uses: dict[DeviceId, list[tuple[Ref, Device]]], claim: Ref, driver: str, devices: tuple[Device, ...]
+) -> None:
+    for device in devices:
+        others = uses.setdefault(device.identity(driver), [])
+        for other, use in others:
+            if other.uid != claim.uid and conflict(device, use):
+                raise InvalidInputError(
+                    f"cannot adopt: both {other} and {claim} would own {device.identity(driver)}. "
+                    "Declare the one that really has it.",
+                    field="claims",
+                )
+        others.append((claim, device))
+
+
+def live_pods(state: State, claim: ClaimState) -> list[Ref]:
+    """The claim's pods that are not known to have ended."""
+    api = state.sources.get("api")
+    api_knows = api is not None and api.mode != "lost"
+
+    def has_ended(uid: str) -> bool:
+        pod = state.pods.get(uid)
+        if pod and pod.object:
+            return pod.object.status.phase in ("Succeeded", "Failed")
+        return api_knows or bool(pod and pod.gone_since)
+
+    return [name_pod(state, claim, uid) for uid in pods_of(claim) if not has_ended(uid)]
+
+
+def release(context: Context, command: cmd.Release) -> list[Event]:
+    state = context.state
+    claim = state.claims.get(command.claim.uid)
+    if claim is None:
+        return []
+    if "driver" not in claim.accounts and "shim" not in claim.accounts:
+        raise PreconditionError(
+            f"{claim.ref} was only observed (by {', '.join(sorted(claim.accounts)) or 'api'}), so the store "
+            "cannot free it: kubelet and the driver keep their own records. Delete its pods, and kubelet "
+            "will unprepare it."
+        )
+    events: list[Event] = [
+        ev.ClaimReleased(claim.ref, driver, 0, command.reason, identities(driver, held.devices))
+        for driver, held in sorted(state.claim_account(claim.ref.uid, "driver").drivers.items())
+        if held.devices or held.open or held.private is None
+    ]
+    shim = state.claim_account(claim.ref.uid, "shim")
+    if not events and "shim" in claim.accounts:
+        events.append(ev.ClaimReleased(claim.ref, "", 0, command.reason))
+    events += [ev.Unreserved(claim.ref, consumer) for consumer in shim.reserved_for]
+    if shim.listed_at:
+        events.append(ev.ClaimDropped(claim.ref))
+    if events and not command.force and (pods := live_pods(state, claim)):
+        raise PreconditionError(
+            f"{claim.ref} may still be used by {', '.join(map(str, pods))}. "
+            "Delete the pod first, or force the release.",
+            pods=",".join(map(str, pods)),
+        )
+    return events

@@ -1,0 +1,196 @@
+"""What the log adds up to. Each witness's account is kept apart here; `views` joins them."""
+
+import copy
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+from dra_store.core.events import FileProblem, PodPrepareFailed, PrivateDigest, Source
+from dra_store.model.claim_info import Device, DeviceHealth, DeviceId, Ref
+from dra_store.model.objects import ApiObject, Consumer, Pod, ResourceClaim
+from dra_store.model.sizing import Resize, Sizing
+from dra_store.model.value import Value
+
+Phase = Literal["preparing", "prepared", "failed", "unpreparing"]
+SourceMode = Literal["commands", "imported", "following", "lost"]
+
+
+class PrivateRef(Value, frozen=True):
+    """Where a driver's private data lies. The bytes stay out of the state, and so out of snapshots."""
+
+    sequence: int
+    digest: PrivateDigest
+
+
+class Preparation(Value, frozen=True):
+    """One driver's work on one claim, according to one witness."""
+
+    phase: Phase
+    # When the phase was entered. A retry of a failed call does not reset it.
+    since: datetime
+    sequence: int
+    boot_id: str = ""
+    devices: tuple[Device, ...] = ()
+    held_since: datetime | None = None
+    attempt: int = 0
+    # When that attempt began, until it ends.
+    attempt_since: datetime | None = None
+    # The attempt began on top of earlier work, so the hardware may be partly set up.
+    resumed: bool = False
+    note: str = ""
+    error: str = ""
+    failures: int = 0
+    private: PrivateRef | None = None
+    repeats: int = 0
+    # An attempt succeeded after its claim had been unprepared.
+    revived: bool = False
+
+    @property
+    def open(self) -> bool:
+        return self.attempt_since is not None
+
+
+class ClaimAccount(Value, frozen=True):
+    # The record that put the claim on the witness's claim-info list; zero if it is not on it.
+    listed_at: int = 0
+    pod_uids: tuple[str, ...] = ()
+    reserved_for: tuple[Consumer, ...] = ()
+    drivers: dict[str, Preparation] = {}
+
+
+class Refusal(Value, frozen=True):
+    """The latest prepare that was refused because this claim owned a device."""
+
+    claim: Ref
+    device: DeviceId
+    sequence: int
+    time: datetime
+
+
+class ClaimState(Value, frozen=True):
+    ref: Ref
+    accounts: dict[Source, ClaimAccount] = {}
+    object: ResourceClaim | None = None
+    gone_since: datetime | None = None
+    # The last command that changed the claim, and the last record of any source that did.
+    revision: int = 0
+    sequence: int = 0
+    refusal: Refusal | None = None
+
+
+class Sized(Value, frozen=True):
+    sizing: Sizing
+    since: datetime
+    sequence: int
+
+
+class Resizing(Value, frozen=True):
+    resize: Resize
+    since: datetime
+    sequence: int
+
+
+class PodAccount(Value, frozen=True):
+    desired: Sized | None = None
+    allocated: Sized | None = None
+    actuated: Sized | None = None
+    resizing: Resizing | None = None
+
+
+class PodState(Value, frozen=True):
+    ref: Ref
+    accounts: dict[Source, PodAccount] = {}
+    object: Pod | None = None
+    gone_since: datetime | None = None
+    revision: int = 0
+    sequence: int = 0
+    prepare_failure: PodPrepareFailed | None = None
+
+
+class DeviceState(Value, frozen=True):
+    """What outlives a slice. Kubelet wipes the node's slices whenever it starts."""
+
+    id: DeviceId
+    hardware_ids: tuple[str, ...] = ()
+    health: dict[Source, DeviceHealth] = {}
+
+
+class SourceState(Value, frozen=True):
+    mode: SourceMode
+    since: datetime
+    reason: str = ""
+
+
+class FileState(Value, frozen=True):
+    since: datetime
+    sequence: int
+    # Of the last good read; empty if there was none.
+    format: str = ""
+    verified: bool = True
+    problem: FileProblem | None = None
+    detail: str = ""
+
+
+class Gap(Value, frozen=True):
+    """A period in which a live source, or one of kubelet's files, was not observed."""
+
+    source: str
+    start: datetime
+    end: datetime | None
+    reason: str
+
+
+class State(msgspec.Struct):
+    """Only `apply` changes a state, and it replaces a table's values rather than editing them."""
+
+    sequence: int = 0
+    time: datetime = datetime.fromtimestamp(0, UTC)
+    node_name: str = ""
+    boot_id: str = ""
+    # What was last heard before this record may have been changed by records that a repair lost.
+    lost_before: int = 0
+    gaps: tuple[Gap, ...] = ()
+
+    claims: dict[str, ClaimState] = {}  # by UID
+    pods: dict[str, PodState] = {}  # by UID
+    objects: dict[str, ApiObject] = {}  # by UID; all but claims and pods
+    devices: dict[str, DeviceState] = {}  # by str(DeviceId)
+    owners: dict[str, tuple[str, ...]] = {}  # by str(DeviceId): the claims that commands granted it to
+    adopted: dict[str, int] = {}  # by driver: the record of its adoption
+    sources: dict[Source, SourceState] = {}
+    files: dict[str, FileState] = {}  # by file name
+
+    def copy(self) -> "State":
+        twin = copy.copy(self)
+        for name in TABLES:
+            setattr(twin, name, dict(getattr(self, name)))
+        return twin
+
+    def claim_account(self, uid: str, witness: Source) -> ClaimAccount:
+        claim = self.claims.get(uid)
+        return claim.accounts.get(witness, NO_CLAIM_ACCOUNT) if claim else NO_CLAIM_ACCOUNT
+
+    def pod_account(self, uid: str, witness: Source) -> PodAccount:
+        pod = self.pods.get(uid)
+        return pod.accounts.get(witness, NO_POD_ACCOUNT) if pod else NO_POD_ACCOUNT
+
+    def claim_ref(self, uid: str) -> Ref:
+        return self.claims[uid].ref if uid in self.claims else Ref(uid)
+
+    def pod_ref(self, uid: str) -> Ref:
+        return self.pods[uid].ref if uid in self.pods else Ref(uid)
+
+
+TABLES = ("claims", "pods", "objects", "devices", "owners", "adopted", "sources", "files")
+NO_CLAIM_ACCOUNT = ClaimAccount()
+NO_POD_ACCOUNT = PodAccount()
+COMMAND_SOURCES: frozenset[Source] = frozenset({"driver", "shim", "operator"})
+
+
+def private_refs(state: State) -> Iterator[PrivateRef]:
+    for claim in state.claims.values():
+        for preparation in claim.accounts.get("driver", NO_CLAIM_ACCOUNT).drivers.values():
+            if preparation.private:
+                yield preparation.private

@@ -1,0 +1,108 @@
+"""What each event is about. The log's index maps these keys to sequence numbers.
+
+A key is `KIND ID ALIAS`: `claim 9f3c… ml/training`, or `device gpu.example.com/node-1/gpu-0 GPU-8d1e…`.
+The alias is a claim's or pod's name or a device's hardware id, and is empty where the event gives none.
+"""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from dra_store.core import events as ev
+from dra_store.core.events import Event
+from dra_store.model.claim_info import DeviceId, Ref
+from dra_store.model.objects import Pod, ResourceClaim, ResourceSlice
+from dra_store.model.value import Value
+
+SubjectKind = Literal["claim", "pod", "device", "driver", "type"]
+
+
+class EventFilter(Value, frozen=True, kw_only=True):
+    """An event passes if, for every field that is set, it is about one of the listed ids."""
+
+    claim_uids: tuple[str, ...] = ()
+    pod_uids: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()  # str(DeviceId)
+    drivers: tuple[str, ...] = ()
+    types: tuple[str, ...] = ()
+
+    def prefixes(self) -> list[tuple[str, ...]]:
+        """For each field that is set, how the keys that satisfy it begin."""
+        fields = {
+            "claim": self.claim_uids,
+            "pod": self.pod_uids,
+            "device": self.devices,
+            "driver": self.drivers,
+            "type": self.types,
+        }
+        return [tuple(_key(kind, each) for each in ids) for kind, ids in fields.items() if ids]
+
+    def passes(self, event: Event) -> bool:
+        conditions = self.prefixes()
+        keys = subjects(event) if conditions else ()
+        return all(any(key.startswith(prefixes) for key in keys) for prefixes in conditions)
+
+
+def _key(kind: str, identity: str, alias: str = "") -> str:
+    return f"{kind} {identity.replace(' ', '_')} {alias}"
+
+
+def _ref_key(kind: SubjectKind, ref: Ref) -> str:
+    return _key(kind, ref.uid, str(ref) if ref.name else "")
+
+
+def _device_keys(device: DeviceId, hardware_ids: tuple[str, ...] = ()) -> Iterator[str]:
+    yield _key("driver", device.driver)
+    for alias in hardware_ids or ("",):
+        yield _key("device", str(device), alias)
+
+
+def subjects(event: Event) -> set[str]:
+    keys = {_key("type", event.type_name())}
+    if isinstance(event, ev.ClaimEvent):
+        keys.update(_claim_keys(event))
+    elif isinstance(event, ev.PodEvent):
+        keys.add(_ref_key("pod", event.pod))
+    elif isinstance(event, ev.ObjectSeen):
+        keys.update(_object_keys(event))
+    elif isinstance(event, ev.ObjectGone) and event.kind in ("Pod", "ResourceClaim"):
+        keys.add(_ref_key("pod" if event.kind == "Pod" else "claim", event.ref))
+    elif isinstance(event, ev.DeviceIdentified):
+        keys.update(_device_keys(event.device, event.hardware_ids))
+    elif isinstance(event, ev.DeviceHealthChanged):
+        keys.update(_device_keys(event.device))
+    elif isinstance(event, ev.DriverAdopted):
+        keys.add(_key("driver", event.driver))
+    return keys
+
+
+def _claim_keys(event: ev.ClaimEvent) -> Iterator[str]:
+    yield _ref_key("claim", event.claim)
+    if isinstance(event, ev.DriverEvent) and event.driver:
+        yield _key("driver", event.driver)
+    if isinstance(event, ev.PrepareBegan | ev.PrepareSucceeded):
+        for device in event.devices:
+            yield from _device_keys(device.identity(event.driver), device.hardware_ids)
+    elif isinstance(event, ev.PrepareFailed | ev.UnprepareSucceeded | ev.ClaimReleased):
+        for identity in event.released:
+            yield from _device_keys(identity)
+    elif isinstance(event, ev.PrepareRefused):
+        yield _ref_key("claim", event.holder)
+        yield from _device_keys(event.device)
+    elif isinstance(event, ev.PodJoined | ev.PodLeft):
+        yield _key("pod", event.pod_uid)
+    elif isinstance(event, ev.Reserved | ev.Unreserved) and event.consumer.resource == "pods":
+        yield _ref_key("pod", Ref(event.consumer.uid, event.claim.namespace, event.consumer.name))
+
+
+def _object_keys(event: ev.ObjectSeen) -> Iterator[str]:
+    seen = event.object
+    if isinstance(seen, Pod):
+        yield _ref_key("pod", seen.ref)
+    elif isinstance(seen, ResourceClaim):
+        yield _ref_key("claim", seen.ref)
+        for result in seen.status.allocation.devices.results if seen.status.allocation else ():
+            yield from _device_keys(DeviceId(result.driver, result.pool, result.device))
+    elif isinstance(seen, ResourceSlice):
+        yield _key("driver", seen.spec.driver)
+        for device in seen.spec.devices:
+            yield from _device_keys(DeviceId(seen.spec.driver, seen.spec.pool.name, device.name))

@@ -1,0 +1,158 @@
+"""Checks on a command that do not depend on the state. The limits are set well above real use."""
+
+import re
+
+from dra_store.core import commands as cmd
+from dra_store.errors import InvalidInputError
+from dra_store.model.claim_info import Device, Ref
+from dra_store.model.sizing import Sizing
+
+MAX_NAME_CHARACTERS = 253  # Kubernetes' longest name
+MAX_TEXT_CHARACTERS = 8192
+MAX_PRIVATE_BYTES = 1 << 20
+MAX_ITEMS = 1024
+
+_is_name = re.compile(rf"[^\s\x00-\x1f\x7f-\x9f]{{1,{MAX_NAME_CHARACTERS}}}").fullmatch
+
+
+def _refuse(field: str, problem: str) -> InvalidInputError:
+    return InvalidInputError(f"{field} {problem}", field=field)
+
+
+def _name(field: str, value: str, *, required: bool = True, slashes: bool = False) -> None:
+    if not value:
+        if required:
+            raise _refuse(field, "is required")
+    elif not _is_name(value):
+        raise _refuse(field, f"must be at most {MAX_NAME_CHARACTERS} characters, with no spaces or control codes")
+    elif not slashes and "/" in value:
+        raise _refuse(field, "must not contain a slash")
+
+
+def _text(field: str, value: str) -> None:
+    if len(value) > MAX_TEXT_CHARACTERS:
+        raise _refuse(field, f"is longer than {MAX_TEXT_CHARACTERS} characters")
+
+
+def _count(field: str, count: int) -> None:
+    if count > MAX_ITEMS:
+        raise _refuse(field, f"has more than {MAX_ITEMS} items")
+
+
+def _ref(field: str, ref: Ref) -> None:
+    _name(f"{field}.uid", ref.uid)
+    _name(f"{field}.namespace", ref.namespace, required=False)
+    _name(f"{field}.name", ref.name, required=False)
+
+
+def _devices(devices: tuple[Device, ...]) -> None:
+    _count("devices", len(devices))
+    for device in devices:
+        _name("devices.pool", device.pool, slashes=True)
+        _name("devices.name", device.name)
+        _name("devices.share_id", device.share_id, required=False)
+
+
+def _pod_uids(uids: tuple[str, ...]) -> None:
+    _count("pod_uids", len(uids))
+    for uid in uids:
+        _name("pod_uids", uid)
+
+
+def _private(private: cmd.PrivateData | None) -> None:
+    if private is None:
+        return
+    _name("private_data.schema", private.schema, required=False, slashes=True)
+    if private.withheld:
+        raise _refuse("private_data", "was withheld, and storing it would erase the real data")
+    if len(private.data) > MAX_PRIVATE_BYTES:
+        raise _refuse("private_data", f"is larger than {MAX_PRIVATE_BYTES} bytes")
+
+
+def _sizing(sizing: Sizing | None) -> None:
+    if sizing is None:
+        return
+    if sizing.requests_only:
+        raise _refuse("sizing.requests_only", "is for answers: give whole resource requirements")
+    _count("sizing.containers", len(sizing.containers))
+    for name in sizing.containers:
+        _name("sizing.containers key", name)
+    for resources in (*sizing.containers.values(), *([sizing.pod_level] if sizing.pod_level else ())):
+        for name, quantity in (*resources.requests.items(), *resources.limits.items()):
+            _name("resource name", name, slashes=True)
+            if quantity.nanos < 0:
+                raise _refuse("sizing", f"gives a negative amount of {name}")
+
+
+def _distinct(field: str, claims: list[Ref]) -> None:
+    for claim in claims:
+        _ref(f"{field}.claim", claim)
+    if len({claim.uid for claim in claims}) < len(claims):
+        raise _refuse(field, "lists a claim UID twice")
+
+
+def _driver_command(command: cmd.DriverCommand) -> None:
+    _ref("claim", command.claim)
+    _name("driver", command.driver)
+    if isinstance(command, cmd.Prepare | cmd.BeginPrepare):
+        _devices(command.devices)
+        _pod_uids(command.pod_uids)
+        _private(command.private_data)
+    elif isinstance(command, cmd.NoteProgress | cmd.CommitPrepare | cmd.CommitUnprepare | cmd.AbortAttempt):
+        if not command.attempt:
+            raise _refuse("attempt", "is required: give the token that the Begin call returned")
+        if isinstance(command, cmd.CommitPrepare):
+            _devices(command.devices)
+            _private(command.private_data)
+        elif isinstance(command, cmd.NoteProgress):
+            _text("note", command.note)
+            _private(command.private_data)
+        elif isinstance(command, cmd.AbortAttempt):
+            _text("error", command.error)
+
+
+def _pod_command(command: cmd.PodCommand) -> None:
+    _ref("pod", command.pod)
+    if isinstance(command, cmd.Allocate | cmd.Resize):
+        _sizing(command.sizing)
+    if isinstance(command, cmd.Resize | cmd.SetResizeStatus):
+        _text("message", command.message)
+    if isinstance(command, cmd.Resize) and command.step == "requested" and command.sizing is None:
+        raise _refuse("sizing", "is required to request a resize")
+
+
+def _list_command(command: cmd.Adopt | cmd.StoreClaimInfos) -> None:
+    if isinstance(command, cmd.Adopt):
+        _name("driver", command.driver)
+        _distinct("claims", [held.claim for held in command.claims])
+        for held in command.claims:
+            _devices(held.devices)
+            _pod_uids(held.pod_uids)
+            _private(held.private_data)
+        return
+    _distinct("claim_infos", [info.claim for info in command.claim_infos])
+    for info in command.claim_infos:
+        _pod_uids(info.pod_uids)
+        for driver, devices in info.drivers.items():
+            _name("drivers key", driver)
+            _devices(devices or ())
+
+
+def validate(command: cmd.Command) -> None:
+    _name("request_id", command.request_id, required=False, slashes=True)
+    if isinstance(command, cmd.DriverCommand):
+        _driver_command(command)
+    elif isinstance(command, cmd.PodCommand):
+        _pod_command(command)
+    elif isinstance(command, cmd.Reservation):
+        _ref("pod", command.pod)
+        _count("claims", len(command.claims))
+        for claim in command.claims:
+            _ref("claims", claim)
+    elif isinstance(command, cmd.Adopt | cmd.StoreClaimInfos):
+        _list_command(command)
+    elif isinstance(command, cmd.Release):
+        _ref("claim", command.claim)
+        _text("reason", command.reason)
+        if not command.reason.strip():
+            raise _refuse("reason", "is required")

@@ -1,0 +1,296 @@
+"""The views: witnesses' accounts joined into one answer. Each also lists the accounts it was made from.
+
+Field names are those of `protos/dra_store/v1/views.proto` and of the command line's JSON.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from dra_store.core.commands import PrivateData
+from dra_store.core.events import Source, Witness
+from dra_store.core.ownership import pods_of
+from dra_store.core.state import ClaimState, Phase, PodAccount, PodState, Preparation, Sized, State
+from dra_store.model.claim_info import Device, DeviceId, Health, Ref
+from dra_store.model.objects import ApiObject, Consumer, ResourceSlice, current_devices
+from dra_store.model.sizing import ResizeStatus, Sizing
+
+# For each joined field, the first of these witnesses that has something to say wins.
+PREPARATION_PRECEDENCE: tuple[Witness, ...] = ("driver", "proxy", "shim", "kubelet")
+POD_UID_PRECEDENCE: tuple[Witness, ...] = ("shim", "kubelet", "driver")
+RESERVATION_PRECEDENCE: tuple[Witness, ...] = ("api", "shim")
+SIZING_PRECEDENCE: tuple[Witness, ...] = ("shim", "kubelet", "api")
+RESIZE_PRECEDENCE: tuple[Witness, ...] = ("shim", "api", "kubelet")
+HEALTH_PRECEDENCE: tuple[Witness, ...] = ("proxy", "kubelet")
+
+
+class View(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    pass
+
+
+class PreparationView(View, frozen=True, kw_only=True):
+    driver: str
+    witness: Source
+    phase: Phase
+    since: datetime
+    boot_id: str
+    stale: bool
+    unknown: bool
+    devices: tuple[Device, ...]
+    attempt: int
+    open: bool
+    resumed: bool
+    note: str
+    error: str
+    failures: int
+    private_data: PrivateData | None = None
+
+
+class ClaimAccountView(View, frozen=True, kw_only=True):
+    witness: Source
+    pod_uids: tuple[str, ...]
+    reserved_for: tuple[Consumer, ...]
+    drivers: tuple[PreparationView, ...]
+
+
+class ClaimView(View, frozen=True, kw_only=True):
+    uid: str
+    namespace: str
+    name: str
+    revision: int
+    pod_uids: tuple[str, ...]
+    reserved_for: tuple[Consumer, ...]
+    drivers: tuple[PreparationView, ...]
+    accounts: tuple[ClaimAccountView, ...]
+
+
+class PodAccountView(View, frozen=True, kw_only=True):
+    witness: Source
+    desired: Sizing | None
+    allocated: Sizing | None
+    actuated: Sizing | None
+    resize_status: ResizeStatus | None
+    resize_message: str
+
+
+class PodView(View, frozen=True, kw_only=True):
+    uid: str
+    namespace: str
+    name: str
+    revision: int
+    phase: str
+    gone: bool
+    desired: Sizing | None
+    allocated: Sizing | None
+    actuated: Sizing | None
+    resize_status: ResizeStatus | None
+    resize_message: str
+    accounts: tuple[PodAccountView, ...]
+
+
+class Holder(View, frozen=True, kw_only=True):
+    claim: Ref
+    pod_uids: tuple[str, ...]
+    since: datetime
+    share_id: str
+    admin_access: bool
+    witnesses: tuple[Source, ...]
+
+
+class DeviceView(View, frozen=True, kw_only=True):
+    driver: str
+    pool: str
+    name: str
+    published: bool
+    hardware_ids: tuple[str, ...]
+    health: Health
+    health_message: str
+    holders: tuple[Holder, ...]
+
+    @property
+    def id(self) -> DeviceId:
+        return DeviceId(self.driver, self.pool, self.name)
+
+
+def preparation_view(state: State, driver: str, witness: Source, preparation: Preparation) -> PreparationView:
+    # Kubelet prepares its claims again after a reboot without its file showing it.
+    earlier_boot = witness in ("driver", "proxy") and preparation.boot_id != state.boot_id
+    private = preparation.private
+    return PreparationView(
+        driver=driver,
+        witness=witness,
+        phase=preparation.phase,
+        since=preparation.since,
+        boot_id=preparation.boot_id,
+        stale=earlier_boot,
+        unknown=preparation.sequence < state.lost_before and witness in ("driver", "shim"),
+        devices=preparation.devices,
+        attempt=preparation.attempt,
+        open=preparation.open,
+        resumed=preparation.resumed,
+        note=preparation.note,
+        error=preparation.error,
+        failures=preparation.failures,
+        private_data=PrivateData(private.digest.schema, withheld=True) if private else None,
+    )
+
+
+def claim_view(state: State, claim: ClaimState) -> ClaimView | None:
+    """None for a claim that only the API server knows: it is in the DRA snapshot, but not on the node."""
+    if claim.accounts.keys() <= {"api"}:
+        return None
+    accounts = {
+        witness: ClaimAccountView(
+            witness=witness,
+            pod_uids=account.pod_uids,
+            reserved_for=account.reserved_for,
+            drivers=tuple(
+                preparation_view(state, driver, witness, preparation)
+                for driver, preparation in sorted(account.drivers.items())
+            ),
+        )
+        for witness, account in sorted(claim.accounts.items())
+    }
+    drivers: dict[str, PreparationView] = {}
+    for witness in PREPARATION_PRECEDENCE:
+        for view in accounts[witness].drivers if witness in accounts else ():
+            winner = drivers.setdefault(view.driver, view)
+            if winner.witness == "proxy" and not winner.devices:
+                drivers[view.driver] = replace(winner, devices=view.devices)
+    pod_uids = (accounts[witness].pod_uids for witness in POD_UID_PRECEDENCE if witness in accounts)
+    return ClaimView(
+        uid=claim.ref.uid,
+        namespace=claim.ref.namespace,
+        name=claim.ref.name,
+        revision=claim.revision,
+        pod_uids=next(filter(None, pod_uids), ()),
+        reserved_for=reserved_for(claim),
+        drivers=tuple(drivers[driver] for driver in sorted(drivers)),
+        accounts=tuple(accounts.values()),
+    )
+
+
+def reserved_for(claim: ClaimState) -> tuple[Consumer, ...]:
+    consumers: dict[str, Consumer] = {}
+    for witness in RESERVATION_PRECEDENCE:
+        for consumer in claim.accounts[witness].reserved_for if witness in claim.accounts else ():
+            consumers.setdefault(consumer.uid, consumer)
+    return tuple(consumers.values())
+
+
+def joined_pod(pod: PodState) -> PodAccount:
+    accounts = [pod.accounts[witness] for witness in SIZING_PRECEDENCE if witness in pod.accounts]
+    # A shim that has asked for a size also answers for its status, even when that is "nothing pending".
+    speakers = [pod.accounts[witness] for witness in RESIZE_PRECEDENCE if witness in pod.accounts]
+    if "shim" in pod.accounts and pod.accounts["shim"].desired:
+        speakers = speakers[:1]
+    return PodAccount(
+        desired=next((account.desired for account in accounts if account.desired), None),
+        allocated=next((account.allocated for account in accounts if account.allocated), None),
+        actuated=next((account.actuated for account in accounts if account.actuated), None),
+        resizing=next((account.resizing for account in speakers if account.resizing), None),
+    )
+
+
+def _sizing(sized: Sized | None) -> Sizing | None:
+    return sized.sizing if sized else None
+
+
+def _pod_account_view(witness: Source, account: PodAccount) -> PodAccountView:
+    return PodAccountView(
+        witness=witness,
+        desired=_sizing(account.desired),
+        allocated=_sizing(account.allocated),
+        actuated=_sizing(account.actuated),
+        resize_status=account.resizing.resize.status if account.resizing else None,
+        resize_message=account.resizing.resize.message if account.resizing else "",
+    )
+
+
+def pod_view(pod: PodState) -> PodView:
+    joined = _pod_account_view("store", joined_pod(pod))
+    return PodView(
+        uid=pod.ref.uid,
+        namespace=pod.ref.namespace,
+        name=pod.ref.name,
+        revision=pod.revision,
+        phase=pod.object.status.phase if pod.object else "",
+        gone=pod.gone_since is not None,
+        desired=joined.desired,
+        allocated=joined.allocated,
+        actuated=joined.actuated,
+        resize_status=joined.resize_status,
+        resize_message=joined.resize_message,
+        accounts=tuple(_pod_account_view(witness, account) for witness, account in sorted(pod.accounts.items())),
+    )
+
+
+def device_uses(claim: ClaimState) -> Iterator[tuple[DeviceId, Source, Preparation, Device]]:
+    for witness in PREPARATION_PRECEDENCE:
+        for driver, preparation in claim.accounts[witness].drivers.items() if witness in claim.accounts else ():
+            for device in preparation.devices:
+                yield device.identity(driver), witness, preparation, device
+
+
+def _admin_devices(claim: ClaimState) -> set[DeviceId]:
+    """Kubelet's file does not mark admin access; only the claim object does."""
+    allocation = claim.object.status.allocation if claim.object else None
+    results = allocation.devices.results if allocation else ()
+    admin = {DeviceId(each.driver, each.pool, each.device) for each in results if each.admin_access}
+    return admin - {DeviceId(each.driver, each.pool, each.device) for each in results if not each.admin_access}
+
+
+def device_views(state: State) -> list[DeviceView]:
+    """A claim holds a device if any witness says so: disagreement must not hide a holder."""
+    holders: dict[DeviceId, dict[str, Holder]] = {}
+    hardware = {device.id: device.hardware_ids for device in state.devices.values()}
+    for uid, claim in sorted(state.claims.items()):
+        admin = _admin_devices(claim)
+        for identity, witness, preparation, device in device_uses(claim):
+            since = preparation.held_since or preparation.since
+            old = holders.setdefault(identity, {}).get(uid)
+            holders[identity][uid] = Holder(
+                claim=claim.ref,
+                pod_uids=old.pod_uids if old else tuple(pods_of(claim)),
+                since=min(since, old.since) if old else since,
+                share_id=(old and old.share_id) or device.share_id,
+                admin_access=old.admin_access if old else device.admin_access or identity in admin,
+                witnesses=tuple(dict.fromkeys((*(old.witnesses if old else ()), witness))),
+            )
+            hardware[identity] = tuple(dict.fromkeys(hardware.get(identity, ()) + device.hardware_ids))
+    published = current_devices([each for each in state.objects.values() if isinstance(each, ResourceSlice)])
+    views = []
+    for identity in sorted(hardware.keys() | published.keys()):
+        known = state.devices.get(str(identity))
+        reports = (known.health[witness] for witness in HEALTH_PRECEDENCE if known and witness in known.health)
+        report = next(reports, None)
+        views.append(
+            DeviceView(
+                driver=identity.driver,
+                pool=identity.pool,
+                name=identity.name,
+                published=identity in published,
+                hardware_ids=hardware.get(identity, ()),
+                health=report.health if report else "unknown",
+                health_message=report.message if report else "",
+                holders=tuple(holders.get(identity, {}).values()),
+            )
+        )
+    return views
+
+
+def snapshot_objects(state: State) -> list[ApiObject]:
+    """The DRA snapshot. Reservations made by command show in the claim objects."""
+    objects: list[ApiObject] = list(state.objects.values())
+    for claim in state.claims.values():
+        if claim.object:
+            objects.append(replace(claim.object, status=replace(claim.object.status, reserved_for=reserved_for(claim))))
+    objects += (pod.object for pod in state.pods.values() if pod.object)
+    return sorted(objects, key=object_key)
+
+
+def object_key(api_object: ApiObject) -> tuple[str, str, str, str]:
+    metadata = api_object.metadata
+    return api_object.kind, metadata.namespace, metadata.name, metadata.uid
