@@ -1,0 +1,1 @@
+"""The log on disk: appending, reading, verifying, snapshots, retention and repair."""

@@ -1,0 +1,63 @@
+"""Records and snapshots as bytes, and the checksums over those bytes. `schema/README.md` has the format."""
+
+import zlib
+from hashlib import sha256
+from typing import NamedTuple
+
+import msgspec
+
+from dra_store.core.events import Record
+from dra_store.core.state import State
+from dra_store.model.value import decode_hook, encode_hook
+
+FORMAT_VERSION = 1
+# Raise it when `State` or `apply` changes: snapshots of another version are passed over and retaken.
+# The base cannot be retaken, so `decode_state` must then learn to upgrade the older one.
+STATE_VERSION = 1
+
+encode_json = msgspec.json.Encoder(enc_hook=encode_hook).encode
+decode_record = msgspec.json.Decoder(Record, dec_hook=decode_hook).decode
+
+Row = tuple[int, bytes, bytes]  # sequence, body, checksum
+
+
+class StoredSnapshot(NamedTuple):
+    sequence: int
+    body: bytes
+    checksum: bytes
+
+
+class StoredSegment(NamedTuple):
+    first: int
+    last: int
+    body: bytes
+    checksum: bytes
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+    state: msgspec.Raw
+
+
+def genesis(log_id: str) -> bytes:
+    """What stands in for a checksum before the first record, tying the chain to this log."""
+    return sha256(log_id.encode()).digest()
+
+
+def chain(previous: bytes, body: bytes) -> bytes:
+    return sha256(previous + body).digest()
+
+
+def encode_snapshot(state: State, record_checksum: bytes) -> StoredSnapshot:
+    body = zlib.compress(encode_json({"version": STATE_VERSION, "state": state}), 1)
+    return StoredSnapshot(state.sequence, body, chain(record_checksum, body))
+
+
+def decode_state(snapshot: StoredSnapshot, record_checksum: bytes) -> State | None:
+    """None if the snapshot is damaged, belongs to another history, or is of another version."""
+    if chain(record_checksum, snapshot.body) != snapshot.checksum:
+        return None
+    versioned = msgspec.json.decode(zlib.decompress(snapshot.body), type=_Versioned)
+    if versioned.version != STATE_VERSION:
+        return None
+    return msgspec.json.decode(versioned.state, type=State, dec_hook=decode_hook)

@@ -1,0 +1,43 @@
+"""SQLite's errors, translated where they arise so that none leaves this package."""
+
+import sqlite3
+from pathlib import Path
+from types import TracebackType
+
+from dra_store.errors import DamagedLogError, DiskFullError, StoreError, UnavailableError
+
+_TRANSIENT = {
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_NOMEM,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_PROTOCOL,
+    sqlite3.SQLITE_READONLY,
+}
+
+
+def translate(error: BaseException, path: Path) -> StoreError:
+    primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if primary_code == sqlite3.SQLITE_FULL:
+        return DiskFullError(f"the disk that holds {path} is full. Writing resumes by itself once there is room.")
+    if primary_code in _TRANSIENT:
+        return UnavailableError(f"cannot use {path}: {error}")
+    return DamagedLogError(f"{path} is damaged: {error}. Run `dra-store repair`.", file=path)
+
+
+class Translating:
+    """A context manager. A damaged schema can make even SQLite's message undecodable."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, sqlite3.Error | UnicodeDecodeError):
+            raise translate(error, self._path) from error

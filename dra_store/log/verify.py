@@ -1,0 +1,210 @@
+"""Checks a whole log, and lists all the damage rather than stopping at the first."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import msgspec
+
+from dra_store.core.apply import apply
+from dra_store.core.events import LogCompacted, Record
+from dra_store.core.state import PrivateRef, State, private_refs
+from dra_store.errors import DamagedLogError
+from dra_store.log.codec import Row, chain, decode_state, genesis
+from dra_store.log.history import History
+from dra_store.log.index import decode_segment
+from dra_store.log.reader import FileStorage
+
+MAX_PROBLEMS = 1000
+_ROWS_PER_READ = 1024
+# So that a wildly wrong sequence number cannot make the search for the next readable row endless.
+_MAX_UNREADABLE_RUN = 100_000
+
+
+class Problem(msgspec.Struct, frozen=True):
+    # Zero where no single record is to blame.
+    sequence: int
+    last_sequence: int
+    problem: str
+    # False for a snapshot or an index segment, which answers do not depend on.
+    data_lost: bool = True
+
+
+class Verdict(msgspec.Struct, kw_only=True):
+    log_id: str
+    first_sequence: int
+    last_sequence: int
+    records_checked: int = 0
+    problems: list[Problem] = []
+
+
+def surviving_rows(history: History) -> Iterator[Row]:
+    """Every row that can still be read, from just before the horizon, stepping over unreadable pages."""
+    position, step, unreadable = max(1, history.extent.horizon - 1), _ROWS_PER_READ, 0
+    while position <= history.extent.head and unreadable < _MAX_UNREADABLE_RUN:
+        last = min(position + step - 1, history.extent.head)
+        try:
+            rows = history.storage.rows(position, last)
+        except DamagedLogError:
+            if step > 1:
+                step //= 2
+                continue
+            rows = []
+        expected = position
+        for row in rows:
+            if position <= row[0] <= last:
+                yield row
+                position = row[0] + 1
+        if position == expected:
+            position, unreadable = last + 1, unreadable + step
+        else:
+            step, unreadable = min(2 * step, _ROWS_PER_READ), 0
+
+
+def sound_records(history: History) -> Iterator[tuple[Record, bytes] | Problem]:
+    """In order, each record that verifies with its checksum, and a problem for each stretch that does not."""
+    horizon = history.extent.horizon
+    expected = max(1, horizon - 1)
+    # If only a record's checksum is damaged, the next one still chains to the checksum it should have had.
+    candidates = [genesis(history.extent.log_id)] if expected == 1 else []
+    for sequence, body, checksum in surviving_rows(history):
+        if sequence > expected:
+            yield Problem(expected, sequence - 1, "missing or unreadable")
+            candidates = []
+        computed = [chain(previous, body) for previous in candidates[:2]]
+        candidates, expected = [checksum] if checksum in computed else [checksum, *computed], sequence + 1
+        if sequence < horizon:
+            continue
+        if checksum not in computed:
+            yield Problem(sequence, sequence, "does not match its checksum" if computed else "follows a missing record")
+            continue
+        try:
+            yield history.decode(sequence, body), checksum
+        except DamagedLogError:
+            yield Problem(sequence, sequence, "is out of place")
+    if expected <= history.extent.head:
+        yield Problem(expected, history.extent.head, "missing or unreadable")
+
+
+class _Check:
+    def __init__(self, history: History) -> None:
+        self.history = history
+        extent = history.extent
+        self.verdict = Verdict(log_id=extent.log_id, first_sequence=extent.horizon, last_sequence=extent.head)
+
+    def report(self, sequence: int, problem: str, *, data_lost: bool = True) -> None:
+        self.verdict.problems.append(Problem(sequence, sequence, problem, data_lost))
+
+    def base(self) -> State | None:
+        try:
+            state = self.history.base_state()
+        except DamagedLogError:
+            self.report(self.history.extent.horizon, "the base snapshot is damaged")
+            return None
+        for ref in private_refs(state):
+            if ref.sequence < self.history.extent.horizon:
+                self.private(ref)
+        return state
+
+    def private(self, ref: PrivateRef) -> None:
+        try:
+            self.history.private_data(ref)
+        except DamagedLogError:
+            self.report(ref.sequence, "its private data is missing or does not match its digest")
+
+    def snapshot_sequences(self) -> set[int]:
+        sequences, at_most = set(), self.history.extent.head
+        try:
+            while (found := self.history.storage.snapshot(at_most)) and 0 < found.sequence <= at_most:
+                sequences.add(found.sequence)
+                at_most = found.sequence - 1
+        except DamagedLogError:
+            self.report(0, "the table of snapshots is unreadable", data_lost=False)
+        return sequences
+
+    def snapshot(self, sequence: int, checksum: bytes, replayed: State | None) -> None:
+        stored = self.history.storage.snapshot(sequence)
+        if stored is None or stored.sequence != sequence:
+            return  # Retention has taken it meanwhile.
+        if chain(checksum, stored.body) != stored.checksum:
+            self.report(sequence, "its snapshot does not match its checksum", data_lost=False)
+        elif replayed and decode_state(stored, checksum) not in (None, replayed):
+            self.report(sequence, "its snapshot differs from a replay", data_lost=False)
+
+    def records(self, on_progress: Callable[[int], None]) -> None:
+        state, snapshots = self.base(), self.snapshot_sequences()
+        base = self.history.storage.base() if state else None
+        base_is_vouched_for = base is None
+        for item in sound_records(self.history):
+            if isinstance(item, Problem):
+                self.verdict.problems.append(item)
+                state = None
+                if len(self.verdict.problems) >= MAX_PROBLEMS:
+                    return
+                continue
+            record, checksum = item
+            if state and record.sequence > state.sequence:
+                apply(state, record)
+            if digest := getattr(record.event, "private", None):
+                self.private(PrivateRef(record.sequence, digest))
+            if record.sequence in snapshots:
+                self.snapshot(record.sequence, checksum, state)
+            if base and record.event == LogCompacted(base.sequence, base.checksum.hex()):
+                base_is_vouched_for = True
+            self.verdict.records_checked += 1
+            if self.verdict.records_checked % _ROWS_PER_READ == 0:
+                on_progress(self.verdict.records_checked)
+        if state and not base_is_vouched_for:
+            self.report(self.history.extent.horizon, "no record vouches for the base snapshot")
+
+    def end(self) -> None:
+        try:
+            self.history.require_whole()
+        except DamagedLogError as error:
+            sequence = int(error.facts.get("sequence", 0))
+            heartbeat = self.history.extent.heartbeat
+            if sequence > self.history.extent.head:
+                last = max(sequence, heartbeat.sequence if heartbeat else 0)
+                self.verdict.problems.append(Problem(sequence, last, "missing from the end of the log"))
+            elif not self.verdict.problems:
+                self.report(sequence, "is not the record that was written")
+
+    def index(self) -> None:
+        first = self.history.extent.horizon
+        try:
+            while (segments := self.history.storage.segments(first)) and segments[-1].last >= first:
+                for segment in segments:
+                    if decode_segment(self.history.extent.log_id, segment) is None:
+                        self.report(segment.last, "its index segment does not match its checksum", data_lost=False)
+                first = segments[-1].last + 1
+                if first > self.history.extent.head:
+                    break
+        except DamagedLogError:
+            self.report(0, "the index is unreadable", data_lost=False)
+
+    def file(self) -> None:
+        storage = self.history.storage
+        if isinstance(storage, FileStorage) and not self.verdict.problems:
+            complaint = "its pages cannot be checked"
+            with suppress(DamagedLogError):
+                [(complaint,)] = storage.query("PRAGMA quick_check(1)")
+            if complaint != "ok":
+                self.report(0, f"SQLite finds the file damaged: {' '.join(complaint.split())}", data_lost=False)
+
+
+def verify(
+    history: History, on_progress: Callable[[int], None] = lambda checked: None, *, check_pages: bool = True
+) -> Verdict:
+    """`check_pages` adds SQLite's own check, which is one long read and so lets a busy log's WAL grow."""
+    check = _Check(history)
+    check.records(on_progress)
+    check.end()
+    check.index()
+    if check_pages:
+        check.file()
+    if check.verdict.problems:
+        # Rows that compaction took while they were being read are not damage.
+        with suppress(DamagedLogError):
+            history.refresh()
+        if history.extent.horizon > check.verdict.first_sequence:
+            return verify(history, on_progress, check_pages=check_pages)
+    return check.verdict
