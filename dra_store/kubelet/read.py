@@ -32,9 +32,7 @@ from dra_store.kubelet.checkpoint import (
 MAX_CHECKPOINT_BYTES = 64 * 1024 * 1024
 
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_OPENING = re.compile(
-    rb'\s*\{\s*"(data"\s*:\s*"|version"\s*:\s*"v1"|allocationEntries"|checksum")', re.IGNORECASE
-)
+_OPENING = re.compile(rb'\s*\{\s*"(data"\s*:\s*"|version"\s*:\s*"v1"|allocationEntries"|checksum")', re.IGNORECASE)
 
 
 def is_checkpoint_name(name: str) -> bool:
@@ -119,9 +117,7 @@ def _decode_document(value: object, role: str | None) -> Checkpoint | None:
         return _payloads.health(value)
     document = Struct(value, "the file")
     if document.raw("checksum") is None:
-        raise UnreadableError(
-            f"the file has no checksum; its fields are {reprlib.repr(list(document.fields))}"
-        )
+        raise UnreadableError(f"the file has no checksum; its fields are {reprlib.repr(list(document.fields))}")
     stored = document.get("checksum", int)
     if "data" in document:
         return _open_envelope(document, stored, role)
@@ -164,9 +160,7 @@ def _open_envelope(envelope: Struct, stored: int, role: str) -> Checkpoint:
     ours, theirs = (dra_checksum, allocation_checksum) if is_dra else (allocation_checksum, dra_checksum)
     computed = ours(text)
     if text and stored != computed and stored == theirs(text):
-        raise UnreadableError(
-            f"it is {'an allocation' if is_dra else 'a DRA'} checkpoint under the wrong name"
-        )
+        raise UnreadableError(f"it is {'an allocation' if is_dra else 'a DRA'} checkpoint under the wrong name")
     check(stored, computed)
     value = unmarshal(text.encode(), "the payload")
     if value is None:

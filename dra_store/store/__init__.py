@@ -1,0 +1,1 @@
+"""The running store: one writer with group commit, watches, and reads of any moment."""

@@ -1,0 +1,234 @@
+"""The single writer. Whatever queues up during one commit goes to disk together in the next."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import anyio
+from anyio import to_thread
+
+from dra_store.core.decision import Context, Limits
+from dra_store.core.events import LogCreated, NodeBooted, Record, Statement
+from dra_store.core.overlay import Changes, Overlay
+from dra_store.core.state import State
+from dra_store.errors import DamagedLogError, LimitExceededError, StoreError, UnavailableError
+from dra_store.log import writer as sql
+from dra_store.log.directory import release_ballast_if_full
+from dra_store.log.reader import LOG_FILE
+from dra_store.store.clock import Clock, follow
+from dra_store.store.group import Group, Observation
+from dra_store.store.recent import RecentRecords
+from dra_store.store.recovery import Recovered, recover
+
+T = TypeVar("T")
+
+MAX_QUEUED_WRITES = 8192
+# A group takes no more work once it has this many records: deciding them holds up the event loop.
+_GROUP_RECORDS = 512
+_KEPT_EPOCHS = 1000
+
+logger = logging.getLogger(__name__)
+
+
+class Commit(NamedTuple):
+    """What listeners are told once a group is on disk."""
+
+    records: Sequence[Record]
+    # None if the state was read back from disk, and anything may have changed.
+    changes: Changes | None
+    size_bytes: int
+    duration_s: float
+
+
+class _Job(NamedTuple):
+    run: Callable[[Group], Any]
+    weight: int
+    also: Sequence[sql.Statement]
+    # A plain future: a cancelled caller drops it, while the write goes ahead.
+    reply: asyncio.Future[Any]
+
+
+class Committer:
+    def __init__(self, directory: Path, recovered: Recovered, clock: Clock, limits: Limits) -> None:
+        self.log_id = recovered.log_id
+        self.epoch = secrets.token_hex(8)
+        self.epochs = [*recovered.epochs, (self.epoch, recovered.state.sequence)]
+        self.writer = sql.LogWriter(directory / LOG_FILE)
+        self.recent = RecentRecords()
+        self.listeners: list[Callable[[Commit], None]] = []
+        # Why the latest commit failed; None once one has worked.
+        self.failure: StoreError | None = None
+        self._directory = directory
+        self._clock = clock
+        self._limits = limits
+        self._queue: deque[_Job] = deque()
+        self._queued_writes = 0
+        self._wake: asyncio.Future[None] | None = None
+        self._stopping = False
+        self._unsaved: list[sql.Statement] = [
+            ("INSERT INTO epochs (epoch, head) VALUES (?, ?)", self.epochs[-1]),
+            ("DELETE FROM epochs WHERE number <= (SELECT max(number) FROM epochs) - ?", (_KEPT_EPOCHS,)),
+        ]
+        self._announcements: Sequence[Observation] = ()
+        self._load(recovered)
+
+    def announce(self, *steps: Observation) -> None:
+        """Logs this ahead of every other write, however many commits fail first."""
+        self._announcements = steps
+
+    def _load(self, recovered: Recovered) -> None:
+        self._overlay = Overlay(recovered.state)
+        self._requests = recovered.requests
+        self._salt_key = recovered.salt_key
+        self.tip = recovered.tip
+
+    @property
+    def state(self) -> State:
+        return self._overlay.committed
+
+    def submit(
+        self, run: Callable[[Group], T], weight: int = 1, also: Sequence[sql.Statement] = ()
+    ) -> asyncio.Future[T]:
+        """`also` commits together with the job's records."""
+        if self._stopping:
+            raise UnavailableError("the store is shutting down.")
+        if self._queued_writes + weight > MAX_QUEUED_WRITES:
+            raise LimitExceededError(
+                f"{self._queued_writes} writes are already waiting for the disk. Try again shortly.",
+                limit=MAX_QUEUED_WRITES,
+            )
+        reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._queue.append(_Job(run, weight, also, reply))
+        self._queued_writes += weight
+        self._rouse()
+        return reply
+
+    def stop(self) -> None:
+        """`run` returns once it has written what is queued."""
+        self._stopping = True
+        self._rouse()
+
+    def _rouse(self) -> None:
+        if self._wake and not self._wake.done():
+            self._wake.set_result(None)
+
+    async def run(self) -> None:
+        # Shielded, because a cancelled statement still commits, and the state would not know.
+        with anyio.CancelScope(shield=True):
+            while self._queue or not self._stopping:
+                if self._queue:
+                    await self._commit_group()
+                else:
+                    self._wake = asyncio.get_running_loop().create_future()
+                    await self._wake
+
+    def _take(self) -> _Job:
+        job = self._queue.popleft()
+        self._queued_writes -= job.weight
+        return job
+
+    async def _commit_group(self) -> None:
+        jobs = [self._take()]
+        try:
+            if not self.writer.is_open:
+                await self._reopen()
+            group, results = self._decide(jobs)
+            also = [*self._unsaved, *(statement for job in jobs for statement in job.also)]
+            if not jobs:
+                self._overlay.discard()
+            elif group.records or also:
+                await self._write(group, also)
+        except (StoreError, OSError) as error:
+            self._overlay.discard()
+            self._fail(jobs, error if isinstance(error, StoreError) else UnavailableError(str(error)))
+        else:
+            # Refusals wait for the commit too: one may rest on a write earlier in the group.
+            for job, result in zip(jobs, results, strict=True):
+                if not job.reply.done():
+                    job.reply.set_result(result)
+        self._requests.keep_window(self.state.sequence)
+
+    def _decide(self, jobs: list[_Job]) -> tuple[Group, list[Any]]:
+        """Adds queued jobs to `jobs` while there is room. One that raises fails alone, and leaves no trace."""
+        while True:
+            group, results = self._start_group(), []
+            try:
+                for job in jobs:
+                    results.append(job.run(group))
+                    if job is jobs[-1] and self._queue and len(group.records) < _GROUP_RECORDS:
+                        jobs.append(self._take())
+                return group, results
+            except Exception as error:
+                if not (reply := jobs.pop(len(results)).reply).done():
+                    reply.set_exception(error)
+                self._overlay.discard()
+                self._requests.keep_window(self.state.sequence)
+
+    def _start_group(self) -> Group:
+        pending = self._overlay.pending
+        instant, step = follow(self.tip.record, self._clock())
+        context = Context(state=pending, now=instant.time, limits=self._limits, salt_key=self._salt_key)
+        group = Group(context, instant, self.tip, self._requests)
+        preamble: list[Statement] = []
+        if pending.sequence == 0:
+            preamble.append(("store", LogCreated(self.log_id)))
+        if step:
+            preamble.append(("store", step))
+        if instant.boot_id and instant.boot_id != pending.boot_id:
+            preamble.append(("store", NodeBooted()))
+        if preamble or self._announcements:
+            group.observe([lambda state: preamble, *self._announcements])
+        return group
+
+    async def _write(self, group: Group, also: Sequence[sql.Statement]) -> None:
+        started_s = time.perf_counter()
+        await self.writer.append(group.rows, also)
+        duration_s = time.perf_counter() - started_s
+        self.tip, self.failure = group.tip, None
+        self._unsaved, self._announcements = [], ()
+        size_bytes = 0
+        for record, (_, body, _, private) in zip(group.records, group.rows, strict=True):
+            self.recent.add(record, len(body))
+            size_bytes += len(body) + len(private or b"")
+        self._tell(Commit(group.records, self._overlay.publish(), size_bytes, duration_s))
+
+    def _tell(self, commit: Commit) -> None:
+        for listener in self.listeners:
+            try:
+                listener(commit)
+            except Exception:
+                logger.exception("a listener failed; the commit stands")
+
+    def _fail(self, jobs: list[_Job], error: StoreError) -> None:
+        if self.failure is None:
+            logger.error("cannot write: %s", error)
+        self.failure = error
+        for job in jobs:
+            if not job.reply.done():
+                job.reply.set_exception(error)
+
+    async def _reopen(self) -> None:
+        """The failed commit may be in the log after all, so believe the disk and not the memory."""
+        release_ballast_if_full(self._directory)
+        recovered = await to_thread.run_sync(recover, self._directory)
+        if recovered.state.sequence < self.state.sequence:
+            raise DamagedLogError(
+                f"{self.writer.path} has lost records after {recovered.state.sequence}. Run `dra-store repair`.",
+                file=self.writer.path,
+                sequence=recovered.state.sequence + 1,
+            )
+        await self.writer.open()
+        try:
+            # Again, since the failed commit may show only to a connection that recovers the WAL.
+            recovered = await to_thread.run_sync(recover, self._directory)
+        except BaseException:
+            await self.writer.close()
+            raise
+        self._load(recovered)
+        self.recent.clear()
+        self._tell(Commit((), None, 0, 0.0))

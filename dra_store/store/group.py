@@ -1,0 +1,147 @@
+"""One group commit while it is being put together: decided against the overlay, not yet on disk."""
+
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from dra_store.core import commands as cmd
+from dra_store.core.apply import apply
+from dra_store.core.decide import decide, revision_of
+from dra_store.core.decide_driver import current
+from dra_store.core.decision import Context, RefusedWithEvidenceError
+from dra_store.core.events import EVENT_VERSION, ClockStepped, Record, Statement
+from dra_store.core.state import Preparation, State
+from dra_store.core.validate import validate
+from dra_store.errors import InvalidInputError, StaleAttemptError, StoreError
+from dra_store.log.codec import chain, encode_json
+from dra_store.log.writer import NewRow
+from dra_store.store.clock import Instant
+from dra_store.store.recent import Requests
+
+# Given the state, says what witnesses have seen. Several steps make one transaction, and each sees the
+# effect of those before it.
+Observation = Callable[[State], Iterable[Statement]]
+
+MAX_COMMAND_BYTES = 256 << 10
+
+
+class Outcome(NamedTuple):
+    # The record that ends the command's transaction; if it changed nothing, the head it was decided against.
+    sequence: int
+    changed: bool
+    revision: int = 0
+    attempt: int = 0
+    # For the commands that start work, when the claim had some already.
+    preparation: Preparation | None = None
+
+
+class Tip(NamedTuple):
+    record: Record | None
+    checksum: bytes
+
+
+def _digest(command: cmd.Command) -> int:
+    """Tells a resend from a reused request id. Private data stays out, since the digest is shared freely."""
+    if isinstance(command, cmd.Adopt | cmd.StoreClaimInfos):
+        return zlib.crc32(type(command).__name__.encode())
+    if getattr(command, "private_data", None):
+        command = replace(command, private_data=None)
+    encoded = encode_json(command)
+    if len(encoded) > MAX_COMMAND_BYTES:
+        raise InvalidInputError(f"the command is larger than {MAX_COMMAND_BYTES} bytes, private data aside")
+    return zlib.crc32(encoded, zlib.crc32(type(command).__name__.encode()))
+
+
+class Group:
+    def __init__(self, context: Context, instant: Instant, tip: Tip, requests: Requests) -> None:
+        self.records: list[Record] = []
+        self.rows: list[NewRow] = []
+        self.tip = tip
+        self._context = context
+        self._state = context.state
+        self._instant = instant
+        self._requests = requests
+        self._clock_since = tip.record.clock_since if tip.record else 1
+
+    def _record(self, statement: Statement, ends: bool, request_id: str = "", digest: int = 0) -> Record:
+        source, event = statement
+        sequence = self._state.sequence + 1
+        if type(event) is ClockStepped:
+            self._clock_since = sequence
+        time, boot_id, uptime_us = self._instant
+        record = Record(
+            sequence,
+            time,
+            boot_id,
+            uptime_us,
+            self._clock_since,
+            source,
+            EVENT_VERSION,
+            event,
+            ends,
+            request_id,
+            digest,
+        )
+        apply(self._state, record)
+        return record
+
+    def _store(self, record: Record) -> None:
+        body = encode_json(record)
+        checksum = chain(self.tip.checksum, body)
+        private = getattr(record.event, "private", None)
+        self.rows.append((record.sequence, body, checksum, self._context.sealed[private.sha256] if private else None))
+        self.records.append(record)
+        self.tip = Tip(record, checksum)
+
+    def observe(self, steps: Sequence[Observation]) -> int:
+        records = [self._record(statement, False) for step in steps for statement in list(step(self._state))]
+        if records:
+            records[-1] = replace(records[-1], ends_transaction=True)
+        for record in records:
+            self._store(record)
+        return self._state.sequence
+
+    def execute(self, command: cmd.Command) -> Outcome | StoreError:
+        try:
+            validate(command)
+            digest = _digest(command)
+            if earlier := self._requests.get(command.request_id):
+                return self._resent(command, digest, *earlier)
+            source, events = decide(self._context, command)
+        except RefusedWithEvidenceError as refusal:
+            self._store(self._record(("driver", refusal.evidence), True))
+            return refusal.error
+        except StoreError as error:
+            return error
+        starts_work = isinstance(command, cmd.Prepare | cmd.BeginPrepare | cmd.BeginUnprepare)
+        had_work = isinstance(command, cmd.DriverCommand) and starts_work and current(self._state, command)
+        for event in events[:-1]:
+            self._store(self._record((source, event), False))
+        if events:
+            request_id = command.request_id
+            self._store(self._record((source, events[-1]), True, request_id, digest if request_id else 0))
+        now = current(self._state, command) if isinstance(command, cmd.DriverCommand) and starts_work else None
+        attempt = now.attempt if now and now.open else 0
+        if events and command.request_id:
+            self._requests.add(self.records[-1], attempt)
+        revision = revision_of(self._state, command)
+        return Outcome(self._state.sequence, bool(events), revision, attempt, now if had_work else None)
+
+    def _resent(self, command: cmd.Command, digest: int, sequence: int, first_digest: int, attempt: int) -> Outcome:
+        if digest != first_digest:
+            raise InvalidInputError(
+                f"request id {command.request_id} was already used for another command, at sequence {sequence}",
+                field="request_id",
+            )
+        now = None
+        if isinstance(command, cmd.Prepare | cmd.BeginPrepare | cmd.BeginUnprepare):
+            now = current(self._state, command)
+            if attempt and (now is None or now.attempt != attempt):
+                raise StaleAttemptError(
+                    f"this request began attempt {attempt} on {command.claim}, which has since been overtaken.",
+                    attempt=attempt,
+                )
+        attempt = now.attempt if attempt and now and now.open else 0
+        return Outcome(sequence, True, revision_of(self._state, command), attempt, now)

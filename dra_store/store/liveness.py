@@ -1,0 +1,37 @@
+"""Which live sources are up to date, the gaps when they are not, and the heartbeat that outlives a crash."""
+
+from datetime import datetime
+
+from dra_store.core.events import SourceFollowed, SourceLost, Statement, Witness
+from dra_store.core.state import State
+from dra_store.log.heartbeat import Heartbeat
+
+
+def followed(state: State, source: Witness) -> list[Statement]:
+    known = state.sources.get(source)
+    return [] if known and known.mode == "following" else [(source, SourceFollowed())]
+
+
+def lost(state: State, source: Witness, since: datetime, reason: str) -> list[Statement]:
+    known = state.sources.get(source)
+    if known and known.mode == "lost":
+        return []
+    return [
+        (
+            source,
+            SourceLost(max(since, known.since) if known and known.mode == "following" else since, reason),
+        )
+    ]
+
+
+def all_lost(state: State, last_seen: dict[str, datetime], reason: str) -> list[Statement]:
+    return [
+        (name, SourceLost(max(last_seen.get(name, source.since), source.since), reason))
+        for name, source in sorted(state.sources.items())
+        if source.mode == "following"
+    ]
+
+
+def lost_in_crash(state: State, heartbeat: Heartbeat | None) -> list[Statement]:
+    """A source that the log still has as followed was cut off when the last writer died."""
+    return all_lost(state, heartbeat.sources if heartbeat else {}, "the store stopped without warning")

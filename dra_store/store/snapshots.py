@@ -1,0 +1,81 @@
+"""Snapshots and index segments, taken off the event loop as the log grows."""
+
+import logging
+import zlib
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from dra_store.core.state import State
+from dra_store.errors import StoreError
+from dra_store.log.codec import encode_snapshot
+from dra_store.log.history import open_history
+from dra_store.log.index import encode_segment, postings_of
+from dra_store.log.writer import Statement
+from dra_store.store.committer import Commit, Committer
+
+# A snapshot is due after this many bytes of records, or as many as the state itself takes if that is more.
+# So replaying to a moment costs about as much as loading its snapshot, whatever the log's length.
+SNAPSHOT_INTERVAL_BYTES = 256 << 10
+_TYPICAL_RECORD_BYTES = 300
+_MAX_SEGMENT_RECORDS = 16_384
+
+logger = logging.getLogger(__name__)
+
+
+class Snapshotter:
+    def __init__(self, directory: Path, committer: Committer, last_snapshot: int, interval_bytes: int) -> None:
+        self._directory = directory
+        self._committer = committer
+        self._last_snapshot = last_snapshot
+        self._interval_bytes = interval_bytes
+        self._state_bytes = 0
+        self._logged_bytes = (committer.state.sequence - last_snapshot) * _TYPICAL_RECORD_BYTES
+        self._due = anyio.Event()
+        committer.listeners.append(self._count)
+
+    @property
+    def is_due(self) -> bool:
+        return self._logged_bytes >= max(self._interval_bytes, self._state_bytes)
+
+    def _count(self, commit: Commit) -> None:
+        self._logged_bytes += commit.size_bytes
+        if self.is_due:
+            self._due.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._due.wait()
+            self._due = anyio.Event()
+            if self.is_due:
+                await self.take()
+
+    async def take(self) -> None:
+        state, checksum = self._committer.state.copy(), self._committer.tip.checksum
+        self._logged_bytes = 0
+        try:
+            statements = await to_thread.run_sync(self._encode, state, checksum)
+            with anyio.CancelScope(shield=True):
+                await self._committer.writer.commit(statements)
+        except StoreError as error:
+            logger.warning("no snapshot was taken, so reads of the past will be slower: %s", error)
+        else:
+            self._last_snapshot = state.sequence
+
+    def _encode(self, state: State, checksum: bytes) -> list[Statement]:
+        snapshot = encode_snapshot(state, checksum)
+        self._state_bytes = len(zlib.decompress(snapshot.body))
+        statements: list[Statement] = [("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)", snapshot)]
+        with open_history(self._directory) as history:
+            start = max(self._last_snapshot + 1, history.extent.horizon)
+            for first in range(start, state.sequence + 1, _MAX_SEGMENT_RECORDS):
+                last = min(first + _MAX_SEGMENT_RECORDS - 1, state.sequence)
+                segment = encode_segment(history.extent.log_id, first, last, postings_of(history.records(first, last)))
+                statements.append(
+                    (
+                        "INSERT OR REPLACE INTO segments (first, last, body, checksum) VALUES (?, ?, ?, ?)",
+                        segment,
+                    )
+                )
+        return statements

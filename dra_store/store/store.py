@@ -1,0 +1,224 @@
+"""The store as its users inside this process see it: the gRPC services, the sources and `import`."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import anyio
+import msgspec
+from anyio import to_thread
+
+from dra_store.core.commands import Command
+from dra_store.core.decision import Limits
+from dra_store.core.events import NodeNamed, Statement, Witness
+from dra_store.core.state import State
+from dra_store.errors import (
+    DiskFullError,
+    LimitExceededError,
+    LogReplacedError,
+    PreconditionError,
+    StoreError,
+    UnavailableError,
+)
+from dra_store.log.directory import keep_ballast, locked, release_ballast_if_full
+from dra_store.log.heartbeat import HEARTBEAT_INTERVAL_S, Heartbeat, write_heartbeat
+from dra_store.log.history import History, Reading, open_history
+from dra_store.log.moments import At
+from dra_store.store import liveness
+from dra_store.store.clock import Clock, system_clock
+from dra_store.store.committer import Committer
+from dra_store.store.group import Observation, Outcome
+from dra_store.store.recovery import Recovered, ensure_log, recover
+from dra_store.store.snapshots import SNAPSHOT_INTERVAL_BYTES, Snapshotter
+from dra_store.tasks import unwrapping_task_group
+
+T = TypeVar("T")
+
+# Reads of the past run in threads, so that they never hold up a commit for long.
+CONCURRENT_REPLAYS = 2
+MAX_WAITING_REPLAYS = 256
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    node_name: str = ""
+    limits: Limits = Limits()
+    snapshot_interval_bytes: int = SNAPSHOT_INTERVAL_BYTES
+
+
+class Cursor(NamedTuple):
+    """How far a caller has seen."""
+
+    log_id: str
+    epoch: str
+    sequence: int
+
+
+class Store:
+    def __init__(self, directory: Path, recovered: Recovered, settings: Settings, clock: Clock) -> None:
+        self.directory = directory
+        self.settings = settings
+        self.clock = clock
+        self.committer = Committer(directory, recovered, clock, settings.limits)
+        self.log_id = self.committer.log_id
+        self.epoch = self.committer.epoch
+        # Live sources keep their entry current; it dates the gap if they, or the store, then fall silent.
+        self.last_seen: dict[str, datetime] = {}
+        self.snapshotter = Snapshotter(
+            directory, self.committer, recovered.last_snapshot, settings.snapshot_interval_bytes
+        )
+        self._replays = anyio.CapacityLimiter(CONCURRENT_REPLAYS)
+
+    @property
+    def state(self) -> State:
+        """Only what is on disk. It changes between awaits: copy it to use it across one, or in a thread."""
+        return self.committer.state
+
+    def now(self) -> datetime:
+        return self.clock().time
+
+    async def execute_all(self, commands: Sequence[Command]) -> list[Outcome | StoreError]:
+        """The commands are independent: each is atomic, and one's refusal does not stop the others."""
+        return await self.committer.submit(lambda group: [group.execute(each) for each in commands], len(commands))
+
+    async def execute(self, command: Command) -> Outcome:
+        outcome = await self.committer.submit(lambda group: group.execute(command))
+        if isinstance(outcome, StoreError):
+            raise outcome
+        return outcome
+
+    async def observe(self, *steps: Observation) -> int:
+        """Logs, as one transaction, whatever the steps say. A step must be pure: it may be run twice."""
+        # Weightless: each source waits for its own writes, and a flood of commands must not blind it.
+        return await self.committer.submit(lambda group: group.observe(steps), weight=0)
+
+    def mark_seen(self, source: Witness) -> None:
+        self.last_seen[source] = self.now()
+
+    async def with_history(self, read: Callable[[History], T]) -> T:
+        """Runs `read` in a thread, on the log as far as it has been acknowledged."""
+        if self._replays.statistics().tasks_waiting >= MAX_WAITING_REPLAYS:
+            raise LimitExceededError(
+                f"{MAX_WAITING_REPLAYS} reads of the past are already waiting. Try again shortly.",
+                limit=MAX_WAITING_REPLAYS,
+            )
+        heartbeat = self._heartbeat(running=True)
+
+        def run() -> T:
+            with open_history(self.directory) as history:
+                history.end_at(heartbeat)
+                return read(history)
+
+        return await to_thread.run_sync(run, limiter=self._replays)
+
+    async def read(self, at: At = None) -> Reading:
+        """At the head this is the live state, with the same caveat as `state`."""
+        state, now = self.state, self.now()
+        if at is None or at == state.sequence:
+            gaps = tuple(gap for gap in state.gaps if gap.end is None)
+            return Reading(self.log_id, state, max(now, state.time) if at is None else state.time, gaps)
+        all_gaps = state.gaps
+        return await self.with_history(lambda history: history.read(at, now, all_gaps))
+
+    def require_continuity(self, cursor: Cursor) -> None:
+        """Raises unless this log holds everything that the caller has seen."""
+        if cursor.log_id and cursor.log_id != self.log_id:
+            raise LogReplacedError(
+                f"this is log {self.log_id}, not {cursor.log_id}: it was replaced or repaired. Read the state afresh.",
+                log_id=self.log_id,
+            )
+        if not cursor.epoch:
+            return
+        epochs = self.committer.epochs
+        ends = [*(head for _, head in epochs[1:]), self.state.sequence]
+        if not any(
+            epoch == cursor.epoch and cursor.sequence <= min(ends[index:]) for index, (epoch, _) in enumerate(epochs)
+        ):
+            raise LogReplacedError(
+                f"the log was rolled back, and no longer holds record {cursor.sequence} as you saw it. "
+                "Read the state afresh.",
+                log_id=self.log_id,
+            )
+
+    def _heartbeat(self, *, running: bool) -> Heartbeat:
+        state, checksum = self.state, self.committer.tip.checksum.hex()
+        return Heartbeat(self.log_id, state.sequence, checksum, self.now(), running, dict(self.last_seen))
+
+    async def beat(self, *, running: bool = True) -> None:
+        heartbeat = self._heartbeat(running=running)
+
+        def write() -> None:
+            write_heartbeat(self.directory, heartbeat)
+            keep_ballast(self.directory)
+
+        with suppress(OSError):  # On a full disk the last one stays, and is still true.
+            await to_thread.run_sync(write)
+
+
+def name_node(state: State, name: str) -> list[Statement]:
+    if name and state.node_name and name != state.node_name:
+        raise PreconditionError(
+            f"this log is of node {state.node_name}, not {name}. Use another data directory for each node."
+        )
+    return [("store", NodeNamed(name))] if name and not state.node_name else []
+
+
+@asynccontextmanager
+async def open_writer(directory: Path, settings: Settings, clock: Clock) -> AsyncIterator[tuple[Store, Recovered]]:
+    """Locks, recovers and starts the writer, and logs nothing of its own."""
+    with locked(directory):
+        release_ballast_if_full(directory)
+        ensure_log(directory)
+        recovered = recover(directory)
+        store = Store(directory, recovered, settings, clock)
+        await store.committer.writer.open()
+        try:
+            async with unwrapping_task_group() as tasks:
+                tasks.start_soon(store.committer.run)
+                try:
+                    yield store, recovered
+                finally:
+                    store.committer.stop()
+        finally:
+            with anyio.CancelScope(shield=True):
+                if store.snapshotter.is_due:
+                    await store.snapshotter.take()
+                if store.state.sequence:
+                    await store.beat(running=False)
+                await store.committer.writer.close()
+
+
+@asynccontextmanager
+async def open_store(
+    directory: Path, settings: Settings | None = None, clock: Clock | None = None
+) -> AsyncIterator[Store]:
+    """A store that runs until the block ends. It opens on a full disk too, and serves reads."""
+    settings = settings or Settings()
+    async with open_writer(directory, settings, clock or system_clock()) as (store, recovered):
+        name_node(store.state, settings.node_name)
+        store.committer.announce(
+            lambda state: liveness.lost_in_crash(state, recovered.heartbeat),
+            lambda state: name_node(state, settings.node_name),
+        )
+        with suppress(DiskFullError, UnavailableError):
+            await store.observe()
+        await store.beat()
+        try:
+            async with unwrapping_task_group() as tasks:
+                tasks.start_soon(store.snapshotter.run)
+                tasks.start_soon(_keep_beating, store)
+                yield store
+                tasks.cancel_scope.cancel()
+        finally:
+            with anyio.CancelScope(shield=True), suppress(StoreError):
+                await store.observe(lambda state: liveness.all_lost(state, store.last_seen, "the store was stopped"))
+
+
+async def _keep_beating(store: Store) -> None:
+    while True:
+        await anyio.sleep(HEARTBEAT_INTERVAL_S)
+        # An empty write logs a clock step that an idle store would miss, and reopens the log after an error.
+        with suppress(StoreError):
+            await store.observe()
+        await store.beat()
