@@ -1,0 +1,3 @@
+from dra_store.cli.main import main
+
+main()

@@ -1,0 +1,27 @@
+import sys
+from typing import get_args
+
+import click
+
+from dra_store.cli.options import Parsed, Target, at_option, target_options
+from dra_store.cli.output import state_moment
+from dra_store.kubelet.export import ExportKind, export
+from dra_store.kubelet.write import parse_release
+from dra_store.log.moments import At
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(get_args(ExportKind)))
+@click.option(
+    "--kubelet-version", type=Parsed("1.N", parse_release), required=True, help="The release that is to read the file."
+)
+@target_options
+@at_option
+def command(kind: ExportKind, kubelet_version: int, target: Target, at: At) -> None:
+    """Write one of kubelet's state files to stdout, as of any moment.
+
+    To put files back on a node, use `rescue`, which takes care that no running kubelet overwrites them.
+    """
+    reading = target.read(at)
+    sys.stdout.buffer.write(export(reading.state, kind, kubelet_version))
+    state_moment(reading)

@@ -1,0 +1,103 @@
+"""The options that commands share: which log, which moment, and what form of output."""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+from click.core import ParameterSource
+
+from dra_store.errors import InvalidInputError
+from dra_store.log.history import History, Reading, open_history
+from dra_store.log.moments import At, parse_at
+
+Callback = Callable[..., Any]
+
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Parsed(click.ParamType[Any]):
+    """An option's type, from a function that raises ValueError or InvalidInputError."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except (ValueError, InvalidInputError) as error:
+            self.fail(str(error), param, ctx)
+
+
+MOMENT = Parsed("moment", lambda text: parse_at(text, now()))
+
+
+class Target(NamedTuple):
+    """Where the log is. Exactly one of `data`, `socket` and `fleet` is set."""
+
+    data: Path | None = None
+    socket: Path | None = None
+    fleet: str | None = None
+    node: str | None = None
+    log_id: str | None = None
+
+    def open(self) -> AbstractContextManager[History]:
+        if self.data:
+            return open_history(self.data)
+        if self.socket:
+            from dra_store.wire.remote_log import open_remote_history
+
+            return open_remote_history(self.socket)
+        if not self.fleet or not self.node:
+            raise click.UsageError("--fleet needs --node NAME.")
+        from dra_store.fleet.storage import open_fleet_history
+
+        return open_fleet_history(self.fleet, self.node, self.log_id)
+
+    def read(self, at: At) -> Reading:
+        with self.open() as history:
+            return history.read(at, now())
+
+
+def chosen_location(**locations: object) -> str:
+    """The one of these options to use. The command line overrides the environment, where the first one wins."""
+    context = click.get_current_context()
+    given = [name for name, value in locations.items() if value]
+    typed = [name for name in given if context.get_parameter_source(name) is ParameterSource.COMMANDLINE]
+    if len(typed) > 1 or not given:
+        choices = ", ".join(f"--{name}" for name in locations)
+        raise click.UsageError(f"give one of {choices}, as in: {context.command_path} --data /var/lib/dra-store")
+    return (typed or given)[0]
+
+
+def target_options(callback: Callback) -> Callback:
+    """Gives the command a `target` argument."""
+
+    @click.option("--data", type=PATH, metavar="DIR", help="The data directory, or a backup file.")
+    @click.option("--socket", type=PATH, metavar="PATH", help="The socket of a running store.")
+    @click.option("--fleet", metavar="URL", help="The PostgreSQL database that nodes ship to.")
+    @click.option("--node", metavar="NAME", help="With --fleet: the node.")
+    @click.option("--log-id", metavar="ID", help="With --fleet: an earlier log of that node.")
+    @functools.wraps(callback)
+    def with_target(node: str | None, log_id: str | None, **arguments: Any) -> Any:
+        locations = {name: arguments.pop(name) for name in ("data", "socket", "fleet")}
+        chosen = chosen_location(**locations)
+        return callback(target=Target(node=node, log_id=log_id, **{chosen: locations[chosen]}), **arguments)
+
+    return with_target
+
+
+at_option = click.option(
+    "--at", type=MOMENT, help="A sequence number, an RFC 3339 time or an age such as 10m.  [default: now]"
+)
+output_option = click.option(
+    "-o", "--output", type=click.Choice(["table", "json", "yaml"]), default="table", show_default=True
+)

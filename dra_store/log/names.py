@@ -1,0 +1,77 @@
+"""From what a person typed to the claims, pods or devices that are meant."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Literal
+
+from dra_store.core.state import State
+from dra_store.core.views import device_views
+from dra_store.errors import InvalidInputError, NotFoundError
+from dra_store.log.history import History
+
+NamedKind = Literal["claim", "pod", "device"]
+# Each UID with its `namespace/name`, or each `driver/pool/name` with its hardware ids.
+Names = Mapping[str, Collection[str]]
+
+_CANDIDATES_SHOWN = 10
+
+
+def names_in_state(state: State, kind: NamedKind) -> Names:
+    if kind == "device":
+        return {str(view.id): view.hardware_ids for view in device_views(state)}
+    table = state.claims if kind == "claim" else state.pods
+    return {uid: (str(entry.ref),) if entry.ref.name else () for uid, entry in table.items()}
+
+
+def _spellings(kind: NamedKind, identity: str, aliases: Collection[str]) -> Iterator[str]:
+    yield identity
+    yield from aliases
+    for path in (identity,) if kind == "device" else aliases:
+        while "/" in path:
+            path = path.partition("/")[2]
+            yield path
+
+
+def matching(kind: NamedKind, text: str, names: Names, *, by_prefix: bool = True) -> list[str]:
+    """The ids that `text` means: none, one, or several that have borne the same name in turn."""
+    wanted = text.strip().lower()
+    tests: list[Callable[[str], bool]] = [wanted.__eq__]
+    if by_prefix and wanted:
+        tests.append(lambda spelling: spelling.startswith(wanted))
+    for test in tests:
+        found = {
+            identity: aliases
+            for identity, aliases in names.items()
+            if any(test(spelling.lower()) for spelling in _spellings(kind, identity, aliases))
+        }
+        if len(found) > 1 and not any(test(alias.lower()) or "/" in alias for alias in _shared(found)):
+            raise _ambiguous(kind, text, found)
+        if found:
+            return sorted(found)
+    return []
+
+
+def _shared(found: Names) -> set[str]:
+    return set.intersection(*map(set, found.values()))
+
+
+def _ambiguous(kind: NamedKind, text: str, found: Names) -> InvalidInputError:
+    candidates = sorted(
+        f"{min(aliases)} ({identity})" if aliases and kind != "device" else identity
+        for identity, aliases in found.items()
+    )
+    more = f", and {len(candidates) - _CANDIDATES_SHOWN} more" if len(candidates) > _CANDIDATES_SHOWN else ""
+    return InvalidInputError(f"{text} could mean several {kind}s: {', '.join(candidates[:_CANDIDATES_SHOWN])}{more}.")
+
+
+def names_in_log(history: History, kind: NamedKind, last: int) -> Names:
+    """Everything that the log names up to that record, deleted or not. It reads the whole index."""
+    names = history.subjects(kind, history.extent.horizon, last)
+    for identity, aliases in names_in_state(history.base_state(), kind).items():
+        names.setdefault(identity, set()).update(aliases)
+    return names
+
+
+def resolve(history: History, kind: NamedKind, text: str, last: int) -> list[str]:
+    if found := matching(kind, text, names_in_log(history, kind, last)):
+        return found
+    raise NotFoundError(f"the log knows no {kind} {text} up to sequence {last}.")
