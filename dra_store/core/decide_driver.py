@@ -4,8 +4,18 @@ from dra_store.core import commands as cmd
 from dra_store.core import events as ev
 from dra_store.core.decision import Context
 from dra_store.core.events import Event
-from dra_store.core.ownership import conflict, is_adopted, name_pod, pods_of, require_free
+from dra_store.core.ownership import (
+    conflict,
+    is_adopted,
+    name_pod,
+    pods_of,
+    require_adopted,
+    require_free,
+    require_whole_record,
+    some_pods,
+)
 from dra_store.core.state import ClaimState, Phase, Preparation, State
+from dra_store.core.validate import MAX_ITEMS
 from dra_store.errors import InvalidInputError, PreconditionError, StaleAttemptError
 from dra_store.model.claim_info import Device, DeviceId, Ref, each_once, identities
 
@@ -26,7 +36,11 @@ def _is_current(state: State, old: Preparation, phase: Phase) -> bool:
 
 def _joins(state: State, claim: Ref, pod_uids: tuple[str, ...]) -> list[Event]:
     known = state.claim_account(claim.uid, "driver").pod_uids
-    return [ev.PodJoined(claim, uid) for uid in dict.fromkeys(pod_uids) if uid not in known]
+    events: list[Event] = [ev.PodJoined(claim, uid) for uid in dict.fromkeys(pod_uids) if uid not in known]
+    # A driver never hears that a pod left, so a claim that outlives many pods would grow for ever.
+    if len(known) + len(events) > MAX_ITEMS:
+        events += [ev.PodLeft(claim, uid) for uid in known if uid not in pod_uids]
+    return events
 
 
 def _duration_s(context: Context, old: Preparation) -> float | None:
@@ -46,13 +60,21 @@ def prepare(context: Context, command: cmd.Prepare) -> list[Event]:
     return [ev.PrepareSucceeded(claim, command.driver, 0, devices, private), *joins]
 
 
+def _still_set_up(state: State, old: Preparation | None, devices: tuple[Device, ...]) -> tuple[Device, ...]:
+    """Devices of earlier work that a new intent does not name. They stay held until the driver has undone it."""
+    if old is None or (devices and old.boot_id != state.boot_id):
+        return ()
+    named = {(device.pool, device.name, device.share_id) for device in devices}
+    return tuple(device for device in old.devices if (device.pool, device.name, device.share_id) not in named)
+
+
 def begin_prepare(context: Context, command: cmd.BeginPrepare) -> list[Event]:
     state, old = context.state, current(context.state, command)
     claim = _named(state, command.claim)
     joins = _joins(state, claim, command.pod_uids)
-    devices = each_once(command.devices)
     if old and _is_current(state, old, "prepared"):
         return joins
+    devices = each_once(command.devices) + _still_set_up(state, old, command.devices)
     # A request id that is new to the store marks a new call, which overtakes the open attempt.
     if old and _is_current(state, old, "preparing") and old.devices == devices and not command.request_id:
         return joins
@@ -64,6 +86,7 @@ def begin_prepare(context: Context, command: cmd.BeginPrepare) -> list[Event]:
 
 
 def _attempt(state: State, command: AttemptCommand, *phases: Phase) -> Preparation:
+    require_whole_record(state, command.driver)
     old = current(state, command)
     if old is None or old.attempt != command.attempt or old.phase not in phases:
         raise _stale(command, old)
@@ -133,8 +156,12 @@ def unprepare(context: Context, command: cmd.Unprepare) -> list[Event]:
 
 
 def begin_unprepare(context: Context, command: cmd.BeginUnprepare) -> list[Event]:
+    require_whole_record(context.state, command.driver)
     old = current(context.state, command)
-    if old is None or (old.phase == "unpreparing" and old.open and not command.request_id):
+    if old is None:
+        require_adopted(context.state, command.driver)  # The answer would tell the driver to skip its teardown.
+        return []
+    if old.phase == "unpreparing" and old.open and not command.request_id:
         return []
     return [ev.UnprepareBegan(_named(context.state, command.claim), command.driver, context.state.sequence + 1)]
 
@@ -193,8 +220,8 @@ def _add_uses(
 
 def live_pods(state: State, claim: ClaimState) -> list[Ref]:
     """The claim's pods that are not known to have ended."""
-    api = state.sources.get("api")
-    api_knows = api is not None and api.mode != "lost"
+    # An import says nothing of the pods that came after it.
+    api_knows = "api" in state.sources and state.sources["api"].mode == "following"
 
     def has_ended(uid: str) -> bool:
         pod = state.pods.get(uid)
@@ -219,7 +246,7 @@ def release(context: Context, command: cmd.Release) -> list[Event]:
     events: list[Event] = [
         ev.ClaimReleased(claim.ref, driver, 0, command.reason, identities(driver, held.devices))
         for driver, held in sorted(state.claim_account(claim.ref.uid, "driver").drivers.items())
-        if held.devices or held.open or held.private is None
+        if held.devices or held.phase != "failed" or held.private is None
     ]
     shim = state.claim_account(claim.ref.uid, "shim")
     if not events and "shim" in claim.accounts:
@@ -229,8 +256,7 @@ def release(context: Context, command: cmd.Release) -> list[Event]:
         events.append(ev.ClaimDropped(claim.ref))
     if events and not command.force and (pods := live_pods(state, claim)):
         raise PreconditionError(
-            f"{claim.ref} may still be used by {', '.join(map(str, pods))}. "
-            "Delete the pod first, or force the release.",
-            pods=",".join(map(str, pods)),
+            f"{claim.ref} may still be used by {some_pods(pods)}. Delete the pod first, or force the release.",
+            pods=some_pods(pods),
         )
     return events

@@ -11,6 +11,8 @@ from dra_store.model.times import format_time
 
 # Kubelet retries a prepare every 60 to 90 s. Identical refusals that come sooner are resends.
 REFUSAL_FOLD = timedelta(seconds=30)
+# An error travels in gRPC's trailers, of which a client takes 8 KiB. A claim can have 256 pods.
+MAX_NAMED_PODS = 4
 
 
 def conflict(one: Device, other: Device) -> bool:
@@ -34,6 +36,12 @@ def require_adopted(state: State, driver: str) -> None:
         )
 
 
+def require_whole_record(state: State, driver: str) -> None:
+    """A record that a repair lost may have granted any device, or changed any claim."""
+    if state.lost_before:
+        require_adopted(state, driver)
+
+
 def pods_of(claim: ClaimState) -> list[str]:
     """The UIDs of the pods that any witness ties to the claim."""
     uids: set[str] = set()
@@ -51,10 +59,14 @@ def name_pod(state: State, claim: ClaimState, uid: str) -> Ref:
     return next((Ref(uid, claim.ref.namespace, each.name) for each in consumers if each.uid == uid), pod)
 
 
+def some_pods(pods: list[Ref]) -> str:
+    named = ",".join(map(str, pods[:MAX_NAMED_PODS]))
+    return f"{named} and {len(pods) - MAX_NAMED_PODS} more" if len(pods) > MAX_NAMED_PODS else named
+
+
 def require_free(context: Context, claim: Ref, driver: str, devices: tuple[Device, ...]) -> None:
     state = context.state
-    if state.lost_before and devices:
-        require_adopted(state, driver)  # A lost record may have granted any of them.
+    require_whole_record(state, driver)
     for device in devices:
         identity = device.identity(driver)
         for uid in state.owners.get(str(identity), ()):
@@ -66,7 +78,7 @@ def require_free(context: Context, claim: Ref, driver: str, devices: tuple[Devic
 
 
 def _refusal(context: Context, claim: Ref, device: DeviceId, holder: ClaimState, held: Preparation) -> Exception:
-    pods = ",".join(str(name_pod(context.state, holder, uid)) for uid in pods_of(holder))
+    pods = some_pods([name_pod(context.state, holder, uid) for uid in pods_of(holder)])
     since = format_time(held.held_since or held.since)
     error = DeviceBusyError(
         f"cannot prepare {claim}: claim {holder.ref} has held {device} since {since}"
