@@ -1,0 +1,1 @@
+"""What a running store tells about itself: logs, traces, metrics and probes."""
