@@ -1,0 +1,1 @@
+"""Generated from `protos/dra_store/v1` by `make protos`."""
