@@ -1,0 +1,42 @@
+{{- if .Values.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "dra-store.serviceAccount" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "dra-store.labels" . | nindent 4 }}
+automountServiceAccountToken: false
+{{- end }}
+{{- if .Values.rbac.create }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "dra-store.name" . }}
+  labels: {{- include "dra-store.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # Kubelet reports a failed prepare only as an event on the pod.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, deviceclasses, resourceclaims]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "dra-store.name" . }}
+  labels: {{- include "dra-store.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "dra-store.name" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "dra-store.serviceAccount" . | quote }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}

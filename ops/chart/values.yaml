@@ -1,0 +1,106 @@
+image:
+  # Required. No image is published: build ops/Dockerfile and push it to your registry.
+  repository: ""
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The log, on the host. It outlives the pod and the release.
+dataDir: /var/lib/dra-store
+# Holds store.sock, for drivers, and read-only/store.sock, for agents.
+socketDir: /run/dra-store
+
+kubelet:
+  # Kubelet's --root-dir.
+  root: /var/lib/kubelet
+  # Hidden from the store, like pods, plugins, plugins_registry and pod-resources, which always are.
+  # Each of these gets an empty subdirectory on the host, so it need not exist.
+  maskedDirectories: [pki, device-plugins, checkpoints]
+  # Files in the root to hide, such as kubeconfig or bootstrap-kubeconfig. Each must exist on every node.
+  maskedFiles: []
+
+# A self-contained dra-store on the host, for when kubelet is down. The path must not be mounted noexec.
+hostCopy:
+  enabled: true
+  path: /opt/dra-store
+
+# Stands between kubelet and the drivers named here, so their pods wait whenever the store is down.
+proxy:
+  enabled: false
+  # Where those drivers must be told to register. It must be outside kubelet's root.
+  registryDir: /var/lib/dra-store-registry
+  drivers: []
+
+# Empty values leave the store's defaults.
+retention:
+  age: ""
+  size: ""
+hardwareAttributes: []
+
+log:
+  format: json
+  level: info
+
+# Probes and /metrics.
+httpPort: 9464
+
+otlp:
+  # Such as http://collector.monitoring:4317. $(HOST_IP) stands for the node's address.
+  endpoint: ""
+  protocol: grpc
+  # Also send every event as a log record.
+  events: false
+
+shipping:
+  # A PostgreSQL URL without its password. $(NODE_NAME) stands for the node's name.
+  url: ""
+  passwordSecret:
+    name: ""
+    # $(NODE_NAME) gives each node the key of that name, and no other.
+    key: password
+  # A Secret whose ca.crt signs the database's certificate, for sslmode=verify-full.
+  caSecret: ""
+  # Also ship drivers' private data.
+  private: false
+
+monitoring:
+  # These two need the Prometheus Operator.
+  podMonitor: false
+  prometheusRule: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Put on all three, for the selectors that pick them up.
+  labels: {}
+
+rbac:
+  create: true
+serviceAccount:
+  create: true
+  # By default the release's full name.
+  name: ""
+
+resources:
+  requests: {cpu: 20m, memory: 128Mi}
+  # Commands run through `kubectl exec` count too.
+  limits: {cpu: "1", memory: 384Mi}
+
+priorityClassName: system-node-critical
+# Every taint: GPU nodes carry their vendor's, and a failing node is the one whose history matters.
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+# Lets the store start while the node's pod network is broken. httpPort then opens on the node.
+hostNetwork: false
+maxUnavailable: 10%
+
+podAnnotations: {}
+podLabels: {}
+# On an enforcing host, spc_t lets the store use its host paths.
+seLinuxOptions: {}
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
