@@ -37,8 +37,8 @@ class _Commands(click.Group):
                 raise  # Click ends quietly when a reader such as `head` has had enough.
             warn(f"{error.filename}: {error.strerror}" if error.filename else str(error), label="error")
         except KeyboardInterrupt:
-            ctx.exit(130)
-        ctx.exit(COULD_NOT_ANSWER)
+            raise click.exceptions.Exit(130) from None
+        raise click.exceptions.Exit(COULD_NOT_ANSWER)
 
 
 def _read_environment(command: click.Command) -> None:

@@ -13,6 +13,8 @@ from click.core import ParameterSource
 from dra_store.errors import InvalidInputError
 from dra_store.log.history import History, Reading, open_history
 from dra_store.log.moments import At, parse_at
+from dra_store.model.quantity import Quantity
+from dra_store.model.times import parse_age
 
 Callback = Callable[..., Any]
 
@@ -93,6 +95,28 @@ def target_options(callback: Callback) -> Callback:
         return callback(target=Target(node=node, log_id=log_id, **{chosen: locations[chosen]}), **arguments)
 
     return with_target
+
+
+def _size_bytes(text: str) -> int:
+    try:
+        return Quantity.from_json(text.strip()).nanos // 10**9
+    except ValueError:
+        raise ValueError(f"{text!r} is not a size such as 512Mi or 2Gi") from None
+
+
+AGE = Parsed("age", lambda text: parse_age(text.strip()))
+
+
+def retention_options(callback: Callback) -> Callback:
+    age = click.option("--retention-age", type=AGE, default="30d", show_default=True, help="Drop older records.")
+    size = click.option(
+        "--retention-size",
+        type=Parsed("size", _size_bytes),
+        default="512Mi",
+        show_default=True,
+        help="Drop the oldest records to keep the log, with its WAL, under this.",
+    )
+    return age(size(callback))
 
 
 at_option = click.option(

@@ -10,22 +10,28 @@ from typing import Any
 from dra_store.core import apply_claims, apply_node, apply_pods
 from dra_store.core import events as ev
 from dra_store.core.events import Record
-from dra_store.core.state import SourceState, State
+from dra_store.core.state import SourceState, Stamp, State
 from dra_store.model.objects import Pod, ResourceClaim
 
 
 def _object_seen(state: State, record: Record, event: ev.ObjectSeen) -> None:
+    uid, now = event.object.metadata.uid, Stamp(record.sequence, record.time)
     if isinstance(event.object, ResourceClaim):
+        old = state.claims[uid].object if uid in state.claims else None
+        if old is None or old.status.allocation != event.object.status.allocation:
+            state.unchanged_since[uid] = now
         apply_claims.seen(state, record, event.object)
     elif isinstance(event.object, Pod):
         apply_pods.seen(state, record, event.object)
     else:
-        state.objects[event.object.metadata.uid] = event.object
+        state.objects[uid], state.unchanged_since[uid] = event.object, now
 
 
 def _object_gone(state: State, record: Record, event: ev.ObjectGone) -> None:
+    if event.ref.uid in state.unchanged_since:
+        del state.unchanged_since[event.ref.uid]
     if event.kind == "ResourceClaim":
-        apply_claims.gone(state, record, event.ref)
+        apply_claims.gone(state, record, event)
     elif event.kind == "Pod":
         apply_pods.gone(state, record, event.ref)
     elif event.ref.uid in state.objects:

@@ -9,7 +9,7 @@
 Witnesses skip steps and get them out of order, so every event is accepted in every phase.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -25,10 +25,15 @@ from dra_store.core.state import (
     Preparation,
     PrivateRef,
     Refusal,
+    Stamp,
     State,
+    Teardown,
+    Tie,
 )
 from dra_store.model.claim_info import Device, Ref
 from dra_store.model.objects import ResourceClaim
+
+_FORMER_PODS = 4
 
 Step = Callable[[Preparation | None, Record, Any], Preparation | None]
 
@@ -143,6 +148,10 @@ def _driver_step(step: Step) -> Callable[[State, Record, ev.DriverEvent], None]:
         # A driver names pods only along with a preparation, so they go with its last one.
         pod_uids = account.pod_uids if drivers or witness != "driver" else ()
         _put(state, record, event.claim, witness, replace(account, drivers=drivers, pod_uids=pod_uids))
+        if old and new is None and (claim := state.claims.get(event.claim.uid)):
+            began = old.since if old.phase == "unpreparing" else None
+            teardown = Teardown(witness, began, Stamp(record.sequence, record.time))
+            state.claims[event.claim.uid] = replace(claim, teardowns={**claim.teardowns, event.driver: teardown})
 
     return handle
 
@@ -162,13 +171,32 @@ def _move_ownership(state: State, event: ev.DriverEvent, before: tuple[Device, .
         state.owners[key] = (*state.owners.get(key, ()), uid)
 
 
+def _retied(old: dict[str, Tie], accounts: Iterable[ClaimAccount], now: Stamp) -> dict[str, Tie]:
+    names: dict[str, str] = {}
+    for account in accounts:
+        names = dict.fromkeys(account.pod_uids, "") | names
+        names.update((each.uid, each.name) for each in account.reserved_for if each.resource == "pods")
+    if not names:
+        return {uid: replace(old[uid], until=old[uid].until or now) for uid in sorted(old)[:_FORMER_PODS]}
+    ties = {uid: tie for uid, tie in old.items() if uid in names and not tie.until}
+    for uid, name in names.items():
+        if uid not in ties:
+            ties[uid] = Tie(now, name)
+        elif name and not ties[uid].pod_name:
+            ties[uid] = replace(ties[uid], pod_name=name)
+    return ties
+
+
 def _put(state: State, record: Record, ref: Ref, witness: Source, account: ClaimAccount, **changes: object) -> None:
-    old = state.claims.get(ref.uid) or ClaimState(ref)
+    old = state.claims.get(ref.uid) or ClaimState(ref, Stamp(record.sequence, record.time))
     accounts = dict(old.accounts)
+    before = accounts.get(witness, NO_CLAIM_ACCOUNT)
     if account == NO_CLAIM_ACCOUNT:
         accounts.pop(witness, None)
     else:
         accounts[witness] = account
+    if before.pod_uids != account.pod_uids or before.reserved_for != account.reserved_for:
+        changes["ties"] = _retied(old.ties, accounts.values(), Stamp(record.sequence, record.time))
     revision = old.revision
     if witness in COMMAND_SOURCES:
         revision = 0 if COMMAND_SOURCES.isdisjoint(accounts) else record.sequence
@@ -234,8 +262,9 @@ def seen(state: State, record: Record, claim: ResourceClaim) -> None:
     _put(state, record, claim.ref, "api", account, object=claim, gone_since=None)
 
 
-def gone(state: State, record: Record, ref: Ref) -> None:
-    _put(state, record, ref, "api", NO_CLAIM_ACCOUNT, object=None, gone_since=record.time)
+def gone(state: State, record: Record, event: ev.ObjectGone) -> None:
+    gone_since = None if event.still_exists else record.time
+    _put(state, record, event.ref, "api", NO_CLAIM_ACCOUNT, object=None, gone_since=gone_since)
 
 
 HANDLERS: dict[type[ev.Fact], Callable[[State, Record, Any], None]] = {

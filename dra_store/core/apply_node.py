@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from dra_store.core import events as ev
 from dra_store.core.events import Record
-from dra_store.core.state import DeviceState, FileState, Gap, SourceState, State
+from dra_store.core.state import DeviceState, FileState, Gap, SourceState, Stamp, State
 from dra_store.model.claim_info import DeviceHealth
 
 MAX_GAPS = 256
@@ -52,6 +52,12 @@ def _followed(state: State, record: Record, event: ev.SourceFollowed) -> None:
 def _lost(state: State, record: Record, event: ev.SourceLost) -> None:
     state.sources[record.source] = SourceState("lost", event.since, event.reason)
     _open_gap(state, record.source, event.since, event.reason)
+
+
+def _retired(state: State, record: Record, event: ev.SourceRetired) -> None:
+    if record.source in state.sources:
+        del state.sources[record.source]
+    _close_gap(state, record.source, record.time)
 
 
 def _file_read(state: State, record: Record, event: ev.StateFileRead) -> None:
@@ -100,7 +106,7 @@ def _named(state: State, record: Record, event: ev.NodeNamed) -> None:
 
 
 def _booted(state: State, record: Record, event: ev.NodeBooted) -> None:
-    state.boot_id = record.boot_id
+    state.boot_id, state.booted = record.boot_id, Stamp(record.sequence, record.time)
 
 
 def _records_lost(state: State, record: Record, event: ev.RecordsLost) -> None:
@@ -120,6 +126,7 @@ HANDLERS: dict[type[ev.Fact], Callable[[State, Record, Any], None]] = {
     ev.SourceImported: _imported,
     ev.SourceFollowed: _followed,
     ev.SourceLost: _lost,
+    ev.SourceRetired: _retired,
     ev.StateFileRead: _file_read,
     ev.StateFileUnreadable: _file_unreadable,
     ev.RecordsLost: _records_lost,

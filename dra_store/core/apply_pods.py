@@ -7,10 +7,22 @@ from msgspec.structs import replace
 
 from dra_store.core import events as ev
 from dra_store.core.events import Record, Stage
-from dra_store.core.state import COMMAND_SOURCES, NO_POD_ACCOUNT, PodAccount, PodState, Resizing, Sized, State
+from dra_store.core.state import (
+    COMMAND_SOURCES,
+    NO_POD_ACCOUNT,
+    Departure,
+    PodAccount,
+    PodState,
+    Resizing,
+    Sized,
+    Stamp,
+    State,
+)
 from dra_store.model.claim_info import Ref
 from dra_store.model.objects import Pod
 from dra_store.model.sizing import Resize, Sizing
+
+_DEPARTURES = 64
 
 
 def _put(state: State, record: Record, ref: Ref, account: PodAccount, **changes: object) -> None:
@@ -88,10 +100,16 @@ def seen(state: State, record: Record, pod: Pod) -> None:
         actuated=_sized(old.actuated, record, pod.actual),
         resizing=_resizing(old.resizing, record, pod.resize),
     )
-    _put(state, record, pod.ref, account, object=pod, gone_since=None)
+    known = state.pods.get(pod.metadata.uid)
+    same_phase = known and known.object and known.object.status.phase == pod.status.phase
+    phase_since = known.phase_since if known and same_phase else Stamp(record.sequence, record.time)
+    _put(state, record, pod.ref, account, object=pod, gone_since=None, phase_since=phase_since)
 
 
 def gone(state: State, record: Record, ref: Ref) -> None:
+    known = state.pods.get(ref.uid)
+    if known is None or known.object is None or known.object.claim_names:
+        state.departures = (*state.departures[1 - _DEPARTURES :], Departure(ref, Stamp(record.sequence, record.time)))
     _put(state, record, ref, NO_POD_ACCOUNT, object=None, gone_since=record.time, prepare_failure=None)
 
 

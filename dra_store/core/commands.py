@@ -6,6 +6,9 @@ from dra_store.model.claim_info import ClaimInfo, Device, Ref
 from dra_store.model.sizing import ResizeStatus, Sizing
 from dra_store.model.value import Value
 
+# A request id is honoured until this many later records have been logged, also across a restart.
+REQUEST_WINDOW_RECORDS = 16_384
+
 ResizeStep = Literal["requested", "deferred", "infeasible", "allocated", "actuated"]
 
 

@@ -7,6 +7,7 @@ from dra_store.core import events as ev
 from dra_store.core.decision import Context
 from dra_store.core.events import Event
 from dra_store.core.observe_node import claim_list_changes, sizing_event, status_event
+from dra_store.core.ownership import SHIM, is_adopted
 from dra_store.core.state import NO_POD_ACCOUNT, Sized, State
 from dra_store.core.views import joined_pod
 from dra_store.errors import LimitExceededError, NotFoundError, PreconditionError
@@ -55,7 +56,9 @@ def unreserve(context: Context, command: cmd.Unreserve) -> list[Event]:
 
 def store_claim_infos(context: Context, command: cmd.StoreClaimInfos) -> list[Event]:
     context.require_room_for_claims([info.claim for info in command.claim_infos])
-    return claim_list_changes(context.state, "shim", command.claim_infos)
+    events = claim_list_changes(context.state, "shim", command.claim_infos)
+    is_unknown = context.state.lost_before and not is_adopted(context.state, SHIM)
+    return [*events, ev.DriverAdopted(SHIM)] if is_unknown else events
 
 
 def _sizing(sized: Sized | None) -> Sizing | None:

@@ -29,6 +29,7 @@ class Context(msgspec.Struct, kw_only=True):
     now: datetime
     limits: Limits = Limits()
     salt_key: bytes = b""
+    room_for_private: bool = True
     # Private data that the decided events refer to, as it is to be stored, by digest.
     sealed: dict[str, bytes] = {}
 
@@ -36,6 +37,8 @@ class Context(msgspec.Struct, kw_only=True):
         """The salt keeps a shared copy from confirming guesses. It is derived, so a resend compares equal."""
         if private is None:
             return None
+        if not self.room_for_private:
+            raise LimitExceededError("live claims' private data fills the log's size limit. Raise --retention-size.")
         salt = hmac.digest(self.salt_key, claim.uid.encode() + b"\0" + private.data, "sha256")[:SALT_BYTES]
         stored = salt + private.data
         digest = hashlib.sha256(stored).hexdigest()

@@ -57,7 +57,7 @@ _DESCRIPTIONS: list[tuple[Any, Callable[[Any], str]]] = [
     (ev.PodPrepareFailed, lambda e: f"{e.pod}: {e.error}" + (f" ({e.count} times)" if e.count > 1 else "")),
     (ev.PodRemoved, lambda e: f"{e.pod}, from the {e.stage} pods" if e.stage else str(e.pod)),
     (ev.ObjectSeen, _seen),
-    (ev.ObjectGone, lambda e: f"{e.kind} {e.ref}"),
+    (ev.ObjectGone, lambda e: f"{e.kind} {e.ref}{', no longer used on this node' if e.still_exists else ''}"),
     (ev.DeviceIdentified, lambda e: f"{e.device}: {','.join(e.hardware_ids) or 'no longer published'}"),
     (ev.DeviceHealthChanged, lambda e: f"{e.device}: {e.health} {e.message}".rstrip()),
     (ev.DriverAdopted, lambda e: str(e.driver)),

@@ -232,10 +232,11 @@ class ObjectSeen(Fact, frozen=True):
 
 
 class ObjectGone(Fact, frozen=True):
-    """An API object was deleted."""
+    """An API object was deleted, or with `still_exists` no longer concerns this node."""
 
     kind: str
     ref: Ref
+    still_exists: bool = False
 
 
 class DeviceIdentified(Fact, frozen=True):
@@ -297,6 +298,10 @@ class SourceLost(Fact, frozen=True):
 
     since: datetime
     reason: str
+
+
+class SourceRetired(Fact, frozen=True):
+    """The record's source was switched off, and no view rests on it any more."""
 
 
 class StateFileRead(Fact, frozen=True):
@@ -372,6 +377,7 @@ Event = (
     | SourceImported
     | SourceFollowed
     | SourceLost
+    | SourceRetired
     | StateFileRead
     | StateFileUnreadable
     | LogCompacted

@@ -52,7 +52,9 @@ def _pod_changes(state: State, new: Pod) -> list[Event]:
     return [*events, ev.ObjectSeen(new)]
 
 
-def object_ending(state: State, old: ApiObject) -> list[Event]:
+def object_ending(state: State, old: ApiObject, *, still_exists: bool = False) -> list[Event]:
+    if still_exists:
+        return [ev.ObjectGone(old.kind, old.ref, still_exists)]
     reserved_for = state.claim_account(old.metadata.uid, "api").reserved_for
     return [
         *(ev.Unreserved(old.ref, consumer) for consumer in reserved_for),

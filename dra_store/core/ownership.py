@@ -13,6 +13,8 @@ from dra_store.model.times import format_time
 REFUSAL_FOLD = timedelta(seconds=30)
 # An error travels in gRPC's trailers, of which a client takes 8 KiB. A claim can have 256 pods.
 MAX_NAMED_PODS = 4
+# Stands among the adopted drivers for a shim that has stored its whole list since a repair.
+SHIM = "(shim)"
 
 
 def conflict(one: Device, other: Device) -> bool:
@@ -55,8 +57,9 @@ def name_pod(state: State, claim: ClaimState, uid: str) -> Ref:
     """One of the claim's pods, named by whichever witness knows its name."""
     if (pod := state.pod_ref(uid)).name:
         return pod
-    consumers = (consumer for account in claim.accounts.values() for consumer in account.reserved_for)
-    return next((Ref(uid, claim.ref.namespace, each.name) for each in consumers if each.uid == uid), pod)
+    if uid in claim.ties and (name := claim.ties[uid].pod_name):
+        return Ref(uid, claim.ref.namespace, name)
+    return next((each.pod for each in state.departures if each.pod.uid == uid), pod)
 
 
 def some_pods(pods: list[Ref]) -> str:

@@ -69,8 +69,34 @@ class Refusal(Value, frozen=True):
     time: datetime
 
 
+class Stamp(Value, frozen=True, order=True):
+    sequence: int
+    time: datetime
+
+
+class Tie(Value, frozen=True):
+    """Since when, and until when, any witness has tied a pod to a claim."""
+
+    since: Stamp
+    pod_name: str = ""
+    until: Stamp | None = None
+
+
+class Teardown(Value, frozen=True):
+    witness: Source
+    # Only where the witness saw it begin.
+    began: datetime | None
+    ended: Stamp
+
+
+class Departure(Value, frozen=True):
+    pod: Ref
+    at: Stamp
+
+
 class ClaimState(Value, frozen=True):
     ref: Ref
+    first_seen: Stamp
     accounts: dict[Source, ClaimAccount] = {}
     object: ResourceClaim | None = None
     gone_since: datetime | None = None
@@ -78,6 +104,10 @@ class ClaimState(Value, frozen=True):
     revision: int = 0
     sequence: int = 0
     refusal: Refusal | None = None
+    # By pod UID. A claim that has no pod left remembers its last ones.
+    ties: dict[str, Tie] = {}
+    # Each driver's latest.
+    teardowns: dict[str, Teardown] = {}
 
 
 class Sized(Value, frozen=True):
@@ -107,6 +137,8 @@ class PodState(Value, frozen=True):
     revision: int = 0
     sequence: int = 0
     prepare_failure: PodPrepareFailed | None = None
+    # When the API object was first seen in its phase.
+    phase_since: Stamp | None = None
 
 
 class DeviceState(Value, frozen=True):
@@ -149,13 +181,17 @@ class State(msgspec.Struct):
     time: datetime = datetime.fromtimestamp(0, UTC)
     node_name: str = ""
     boot_id: str = ""
+    booted: Stamp | None = None
     # What was last heard before this record may have been changed by records that a repair lost.
     lost_before: int = 0
     gaps: tuple[Gap, ...] = ()
+    # The last few pods with claims that left the API, oldest first.
+    departures: tuple[Departure, ...] = ()
 
     claims: dict[str, ClaimState] = {}  # by UID
     pods: dict[str, PodState] = {}  # by UID
     objects: dict[str, ApiObject] = {}  # by UID; all but claims and pods
+    unchanged_since: dict[str, Stamp] = {}  # by UID: of those objects, and of claims' allocations
     devices: dict[str, DeviceState] = {}  # by str(DeviceId)
     owners: dict[str, tuple[str, ...]] = {}  # by str(DeviceId): the claims that commands granted it to
     adopted: dict[str, int] = {}  # by driver: the record of its adoption
@@ -183,7 +219,7 @@ class State(msgspec.Struct):
         return self.pods[uid].ref if uid in self.pods else Ref(uid)
 
 
-TABLES = ("claims", "pods", "objects", "devices", "owners", "adopted", "sources", "files")
+TABLES = ("claims", "pods", "objects", "unchanged_since", "devices", "owners", "adopted", "sources", "files")
 NO_CLAIM_ACCOUNT = ClaimAccount()
 NO_POD_ACCOUNT = PodAccount()
 COMMAND_SOURCES: frozenset[Source] = frozenset({"driver", "shim", "operator"})

@@ -234,7 +234,7 @@ def device_uses(claim: ClaimState) -> Iterator[tuple[DeviceId, Source, Preparati
                 yield device.identity(driver), witness, preparation, device
 
 
-def _admin_devices(claim: ClaimState) -> set[DeviceId]:
+def admin_devices(claim: ClaimState) -> set[DeviceId]:
     """Kubelet's file does not mark admin access; only the claim object does."""
     allocation = claim.object.status.allocation if claim.object else None
     results = allocation.devices.results if allocation else ()
@@ -247,7 +247,7 @@ def device_views(state: State) -> list[DeviceView]:
     holders: dict[DeviceId, dict[str, Holder]] = {}
     hardware = {device.id: device.hardware_ids for device in state.devices.values()}
     for uid, claim in sorted(state.claims.items()):
-        admin = _admin_devices(claim)
+        admin = admin_devices(claim)
         for identity, witness, preparation, device in device_uses(claim):
             since = preparation.held_since or preparation.since
             old = holders.setdefault(identity, {}).get(uid)

@@ -26,7 +26,8 @@ def dra(payload: Struct) -> Checkpoint:
             drivers[driver] = tuple(map(_device, listed)) or None
             has_share_ids = has_share_ids or any("ShareID" in Struct(one, "a device") for one in listed[:1])
         claims.append(claim_info(entry, drivers))
-    return Checkpoint("dra", "dra-1.35" if has_share_ids else "dra-1.31", True, claims=tuple(claims))
+    is_new = payload.raw("ClaimInfoStateList") is None
+    return Checkpoint("dra", "dra-1.35" if has_share_ids else "dra-1.31", True, claims=tuple(claims), is_new=is_new)
 
 
 def claim_info(entry: Struct, drivers: dict[str, tuple[Device, ...] | None]) -> ClaimInfo:

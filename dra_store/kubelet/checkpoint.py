@@ -71,6 +71,8 @@ class Checkpoint(Value, frozen=True):
     kind_is_certain: bool = True
     # Why kubelet would not load these bytes although their contents are sound. Empty if it would.
     kubelet_would_refuse: str = ""
+    # Kubelet writes its claim list as null when it finds no file, and as [] once it has emptied it.
+    is_new: bool = False
 
     @property
     def releases(self) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from dra_store.core.events import EVENT_VERSION, Record
 from dra_store.errors import AfterHeadError, BeforeHorizonError, DamagedLogError, NewerFormatError, StoreError
 from dra_store.log.codec import Row, decode_record, genesis
 from dra_store.log.heartbeat import Heartbeat
+from dra_store.log.reader import FileStorage
 from dra_store.log.storage import Storage
 from dra_store.model.times import format_time
 
@@ -65,13 +66,22 @@ class Chain:
     def require_whole(self) -> None:
         """Raises if the log has lost its end, which no checksum can show."""
         extent, heartbeat = self.extent, self.extent.heartbeat
+        if (reached := self.reached()) > extent.head:
+            raise self.damage(extent.head + 1, f"is missing, although the log had reached {reached}")
         if heartbeat and heartbeat.log_id == extent.log_id and heartbeat.sequence >= extent.horizon:
-            if heartbeat.sequence > extent.head:
-                raise self.damage(extent.head + 1, f"is missing, although the log had reached {heartbeat.sequence}")
-            if self.checksum(heartbeat.sequence).hex() != heartbeat.checksum:
-                raise self.damage(heartbeat.sequence, "is not the one that was written")
+            with suppress(BeforeHorizonError):  # Compaction has just taken that record.
+                if self.checksum(heartbeat.sequence).hex() != heartbeat.checksum:
+                    raise self.damage(heartbeat.sequence, "is not the one that was written")
         if extent.head and not self.record(extent.head).ends_transaction:
             raise self.damage(extent.head + 1, "is missing from the end of a transaction")
+
+    def reached(self) -> int:
+        """The furthest record that there is evidence of."""
+        heartbeat = self.extent.heartbeat
+        reached = heartbeat.sequence if heartbeat and heartbeat.log_id == self.extent.log_id else 0
+        if isinstance(self.storage, FileStorage) and not self._acknowledged:
+            reached = max(reached, self.storage.dropped_from_wal())
+        return max(reached, self.extent.head)
 
     def _missing(self, sequence: int, wanted: int) -> StoreError:
         with suppress(DamagedLogError):

@@ -14,6 +14,9 @@ FORMAT_VERSION = 1
 # Raise it when `State` or `apply` changes: snapshots of another version are passed over and retaken.
 # The base cannot be retaken, so `decode_state` must then learn to upgrade the older one.
 STATE_VERSION = 1
+# A snapshot is due after this many bytes of records, or as many as the state itself takes if that is more.
+# So replaying to a moment costs about as much as loading its snapshot, whatever the log's length.
+SNAPSHOT_INTERVAL_BYTES = 256 << 10
 
 encode_json = msgspec.json.Encoder(enc_hook=encode_hook).encode
 decode_record = msgspec.json.Decoder(Record, dec_hook=decode_hook).decode
@@ -60,4 +63,11 @@ def decode_state(snapshot: StoredSnapshot, record_checksum: bytes) -> State | No
     versioned = msgspec.json.decode(zlib.decompress(snapshot.body), type=_Versioned)
     if versioned.version != STATE_VERSION:
         return None
-    return msgspec.json.decode(versioned.state, type=State, dec_hook=decode_hook)
+    state = msgspec.json.decode(versioned.state, type=State, dec_hook=decode_hook)
+    return state if state.sequence == snapshot.sequence else None
+
+
+def state_version(snapshot: StoredSnapshot, record_checksum: bytes) -> int | None:
+    if chain(record_checksum, snapshot.body) != snapshot.checksum:
+        return None
+    return msgspec.json.decode(zlib.decompress(snapshot.body), type=_Versioned).version

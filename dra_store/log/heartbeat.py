@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from dra_store.errors import UnavailableError
 from dra_store.files import write_atomically
 from dra_store.model.value import Value
 
@@ -56,6 +57,8 @@ def read_heartbeat(directory: Path) -> Heartbeat | None:
         return decode_heartbeat((directory / HEARTBEAT_FILE).read_bytes())
     except FileNotFoundError:
         return None
+    except OSError as error:
+        raise UnavailableError(f"cannot read {directory / HEARTBEAT_FILE}: {error.strerror}") from error
 
 
 def write_heartbeat(directory: Path, heartbeat: Heartbeat) -> None:

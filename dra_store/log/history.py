@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ from dra_store.core.apply import apply
 from dra_store.core.commands import PrivateData
 from dra_store.core.decision import SALT_BYTES
 from dra_store.core.events import Record
-from dra_store.core.state import Gap, PrivateRef, State
+from dra_store.core.state import Gap, PrivateRef, State, private_refs
 from dra_store.core.subjects import EventFilter, SubjectKind
-from dra_store.errors import DamagedLogError, NotFoundError
+from dra_store.errors import BeforeHorizonError, DamagedLogError, NewerFormatError, NotFoundError
 from dra_store.log.chain import Chain
-from dra_store.log.codec import decode_state
+from dra_store.log.codec import STATE_VERSION, decode_state, state_version
 from dra_store.log.index import Postings, decode_segment, postings_of
 from dra_store.log.moments import At, sequence_at
 from dra_store.log.reader import open_storage
@@ -54,6 +54,20 @@ class History(Chain):
         if sequence == self.extent.head:
             self.require_whole()
         return sequence
+
+    def first_since(self, since: At, now: datetime) -> int:
+        """The first record at or after that moment, which may be one past the head."""
+        if isinstance(since, datetime):
+            try:
+                return self.resolve(since - timedelta(microseconds=1), now) + 1
+            except BeforeHorizonError:
+                if self.extent.horizon > 1 and self.record(self.extent.horizon).time != since:
+                    raise
+        elif since is not None:
+            if max(since, 1) <= self.extent.head:
+                self.require_kept(max(since, 1))
+            return max(since, 1)
+        return self.extent.horizon
 
     def is_live(self, now: datetime | None) -> bool:
         return now is not None and self.extent.heartbeat is not None and self.extent.heartbeat.is_live(now)
@@ -94,6 +108,14 @@ class History(Chain):
             if source.mode == "following"
         )
 
+    def gaps_between(self, first: int, last: int, now: datetime) -> list[Gap]:
+        start, end = self.record(max(min(first - 1, last), self.extent.horizon)).time, self.record(last).time
+        return [
+            gap
+            for gap in self.gaps(now)
+            if (gap.start <= end or last == self.extent.head) and (gap.end is None or gap.end > start)
+        ]
+
     def state_at(self, sequence: int) -> State:
         state = self.nearest_state(sequence)
         for record in self.records(state.sequence + 1, sequence):
@@ -118,8 +140,11 @@ class History(Chain):
         base = self.storage.base()
         if base is None:
             return State()
-        if state := decode_state(base, self.checksum(base.sequence)):
+        checksum = self.checksum(base.sequence)
+        if state := decode_state(base, checksum):
             return state
+        if state_version(base, checksum) not in (None, STATE_VERSION):
+            raise NewerFormatError(f"{self.storage.name} was compacted by a newer dra-store. Use that one.")
         raise self.damage(base.sequence, "has a base snapshot that does not match its checksum")
 
     def replay(self, state: State, through: int) -> Iterator[list[Record]]:
@@ -179,7 +204,14 @@ class History(Chain):
         return found
 
     def private_data(self, ref: PrivateRef) -> PrivateData:
-        stored = self.storage.private(ref.sequence)
+        try:
+            stored = self.storage.private(ref.sequence)
+        except DamagedLogError:
+            self.refresh()
+            if ref.sequence < self.extent.horizon and ref not in private_refs(self.base_state()):
+                # Compaction has overtaken this read.
+                raise self.before_horizon(f"the private data of record {ref.sequence}") from None
+            raise
         if stored is None:
             return PrivateData(ref.digest.schema, withheld=True)
         if hashlib.sha256(stored).hexdigest() != ref.digest.sha256:

@@ -16,6 +16,8 @@ from dra_store.log.codec import StoredSegment, chain
 # Raise it when `subjects` changes: older segments then fail their checksum, and are passed over.
 INDEX_VERSION = 1
 
+INSERT_SEGMENT = "INSERT OR REPLACE INTO segments (first, last, body, checksum) VALUES (?, ?, ?, ?)"
+
 Postings = dict[str, list[int]]
 
 _decode_postings = msgspec.json.Decoder(Postings).decode

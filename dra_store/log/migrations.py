@@ -9,6 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from dra_store.files import move_into_place
+from dra_store.log.pages import PAGE_BYTES
 from dra_store.log.reader import APPLICATION_ID
 from dra_store.log.sqlite_errors import Translating
 
@@ -38,6 +39,7 @@ def create(path: Path, log_id: str | None = None) -> None:
     temporary.unlink(missing_ok=True)
     temporary.touch(0o600)  # SQLite gives the WAL the same mode.
     with Translating(path), closing(sqlite3.connect(temporary, isolation_level=None)) as connection:
+        connection.execute(f"PRAGMA page_size = {PAGE_BYTES}")
         connection.execute("PRAGMA journal_mode = MEMORY")
         connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # Ignored once there is a table or a WAL.
         connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")

@@ -1,5 +1,6 @@
 """Reads a log file with plain `sqlite3`: beside a running store, on a read-only mount, or from a backup."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -8,13 +9,17 @@ from typing import Any
 
 from dra_store.errors import (
     DamagedLogError,
+    DiskFullError,
     InvalidInputError,
     NewerFormatError,
     NotFoundError,
+    StoreError,
     UnavailableError,
 )
 from dra_store.log.codec import FORMAT_VERSION, Row, StoredSegment, StoredSnapshot
-from dra_store.log.heartbeat import Heartbeat, decode_heartbeat, read_heartbeat
+from dra_store.log.directory import is_nearly_full
+from dra_store.log.heartbeat import HEARTBEAT_FILE, Heartbeat, decode_heartbeat, read_heartbeat
+from dra_store.log.pages import PAGE_BYTES, surely_committed
 from dra_store.log.sqlite_errors import Translating
 from dra_store.log.storage import MAX_READ_BYTES, Extent
 
@@ -65,9 +70,17 @@ class FileStorage:
         return found[0][0] if found else None
 
     def heartbeat(self) -> Heartbeat | None:
-        if embedded := self.meta("heartbeat"):
-            return decode_heartbeat(embedded)  # A backup is one file.
-        return read_heartbeat(self.path.parent) if self.path.name == LOG_FILE else None
+        if self.path.name == LOG_FILE and (beside := read_heartbeat(self.path.parent)):
+            return beside
+        embedded = self.meta("heartbeat")  # A backup is one file, also once it has been put back.
+        return decode_heartbeat(embedded) if embedded else None
+
+    def dropped_from_wal(self) -> int:
+        """A record that was committed to the WAL but that SQLite does not give, or zero."""
+        with self._translating:
+            committed = surely_committed(wal_of(self.path))
+        [(head,)] = self.query("SELECT max(sequence) FROM records")
+        return committed if committed > (head or 0) else 0
 
     def extent(self) -> Extent:
         heartbeat = self.heartbeat()  # First, so that it is never ahead of the head read after it.
@@ -75,12 +88,21 @@ class FileStorage:
             "SELECT user_version, (SELECT max(sequence) FROM base), (SELECT max(sequence) FROM records)"
             " FROM pragma_user_version"
         )
+        log_id = (self.meta("log_id") or b"").decode(errors="replace")
+        if not log_id or (heartbeat and heartbeat.log_id != log_id):
+            evidence = f", and {HEARTBEAT_FILE} is of log {heartbeat.log_id}" if heartbeat else ""
+            raise DamagedLogError(
+                f"{self.name} is damaged or was swapped: its id is {log_id!r}{evidence}. Run `dra-store repair`.",
+                file=self.name,
+            )
+        with self._translating:
+            size_bytes = size_on_disk(self.path)
         return Extent(
-            log_id=(self.meta("log_id") or b"").decode(errors="replace"),
+            log_id=log_id,
             format_version=version,
             horizon=horizon or 1,
             head=head or 0,
-            size_bytes=size_on_disk(self.path),
+            size_bytes=size_bytes,
             heartbeat=heartbeat,
         )
 
@@ -128,6 +150,12 @@ class FileStorage:
         return stored
 
 
+def _not_a_log(path: Path) -> StoreError:
+    if path.name == LOG_FILE:
+        return DamagedLogError(f"{path} is damaged, or is not a dra-store log. Run `dra-store repair`.", file=path)
+    return InvalidInputError(f"{path} is not a dra-store log or backup.", file=path)
+
+
 def _connect(path: Path, options: str, shown_as: Path) -> sqlite3.Connection:
     with Translating(shown_as), ExitStack() as on_error:
         connection = sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True, isolation_level=None)
@@ -135,25 +163,27 @@ def _connect(path: Path, options: str, shown_as: Path) -> sqlite3.Connection:
         connection.execute("PRAGMA trusted_schema = OFF")  # The file may be a copy from anywhere.
         [(application_id,)] = connection.execute("PRAGMA application_id")
         [(version,)] = connection.execute("PRAGMA user_version")
-        if application_id != APPLICATION_ID:
-            if shown_as.name == LOG_FILE:
-                raise DamagedLogError(f"{shown_as} is damaged, or is not a dra-store log.", file=shown_as)
-            raise InvalidInputError(f"{shown_as} is not a dra-store log or backup.", file=shown_as)
+        if application_id != APPLICATION_ID or version < 1:
+            raise _not_a_log(shown_as)
         require_known_format(shown_as, version)
         on_error.pop_all()
         return connection
 
 
 def _connect_somehow(path: Path, cleanup: ExitStack) -> sqlite3.Connection:
+    if path.stat().st_size < PAGE_BYTES:
+        raise _not_a_log(path)  # SQLite would delete the WAL beside an empty file.
     if not wal_of(path).exists():
         # Even a read-only connection creates the WAL's files, which a newer log must be spared.
         with suppress(DamagedLogError):  # A store that starts just now may be halfway through a write.
             _connect(path, "immutable=1", path).close()
     try:
         return _connect(path, "mode=ro", path)
-    except UnavailableError:
-        pass  # A read-only mount or a full disk: SQLite cannot make the WAL's shared memory there.
-    if not wal_of(path).exists():
+    except (UnavailableError, DiskFullError):
+        # On a read-only mount or a full disk, SQLite cannot make the WAL's shared memory.
+        if os.access(path.parent, os.W_OK) and os.access(path, os.W_OK) and not is_nearly_full(path.parent):
+            raise
+    if not wal_of(path).exists() or wal_of(path).stat().st_size == 0:
         return _connect(path, "immutable=1", path)
     # With `immutable`, SQLite would skip the WAL without a word.
     import shutil
@@ -168,11 +198,23 @@ def _connect_somehow(path: Path, cleanup: ExitStack) -> sqlite3.Connection:
 @contextmanager
 def open_storage(location: Path) -> Iterator[FileStorage]:
     """`location` is a data directory or a backup file. Nothing in it is changed."""
-    path = location / LOG_FILE if location.is_dir() else location
-    if not path.is_file():
-        raise NotFoundError(
-            f"there is no log at {location}. `dra-store serve` or `dra-store import` creates one.",
-            file=location,
-        )
     with ExitStack() as cleanup:
-        yield FileStorage(cleanup.enter_context(closing(_connect_somehow(path, cleanup))), path)
+        with Translating(location):
+            path = location / LOG_FILE if location.is_dir() else location
+            if not path.is_file():
+                require_never_had_log(path)
+                raise NotFoundError(
+                    f"there is no log at {location}. `dra-store serve` or `dra-store import` creates one.",
+                    file=location,
+                )
+            connection = cleanup.enter_context(closing(_connect_somehow(path, cleanup)))
+        yield FileStorage(connection, path)
+
+
+def require_never_had_log(path: Path) -> None:
+    """For a file that is not there: a lost log must not pass for a new node."""
+    if path.name == LOG_FILE and (path.with_name(HEARTBEAT_FILE).exists() or wal_of(path).exists()):
+        raise DamagedLogError(
+            f"{path} is missing, although there has been a log here. Put it back, or run `dra-store repair`.",
+            file=path,
+        )

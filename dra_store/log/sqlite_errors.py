@@ -19,10 +19,12 @@ _TRANSIENT = {
 
 
 def translate(error: BaseException, path: Path) -> StoreError:
-    primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    if primary_code == sqlite3.SQLITE_FULL:
+    code = getattr(error, "sqlite_errorcode", 0)
+    primary_code = code & 0xFF
+    # SQLite reports a full disk as an I/O error when it is the WAL's shared memory that cannot grow.
+    if primary_code == sqlite3.SQLITE_FULL or code == sqlite3.SQLITE_IOERR_SHMSIZE:
         return DiskFullError(f"the disk that holds {path} is full. Writing resumes by itself once there is room.")
-    if primary_code in _TRANSIENT:
+    if primary_code in _TRANSIENT or isinstance(error, OSError):
         return UnavailableError(f"cannot use {path}: {error}")
     return DamagedLogError(f"{path} is damaged: {error}. Run `dra-store repair`.", file=path)
 
@@ -39,5 +41,5 @@ class Translating:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if isinstance(error, sqlite3.Error | UnicodeDecodeError):
+        if isinstance(error, sqlite3.Error | UnicodeDecodeError | OSError):
             raise translate(error, self._path) from error

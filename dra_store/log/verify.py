@@ -8,14 +8,14 @@ import msgspec
 from dra_store.core.apply import apply
 from dra_store.core.events import LogCompacted, Record
 from dra_store.core.state import PrivateRef, State, private_refs
-from dra_store.errors import DamagedLogError
+from dra_store.errors import BeforeHorizonError, DamagedLogError
 from dra_store.log.codec import Row, chain, decode_state, genesis
 from dra_store.log.history import History
 from dra_store.log.index import decode_segment
 from dra_store.log.reader import FileStorage
 
 MAX_PROBLEMS = 1000
-_ROWS_PER_READ = 1024
+_ROWS_PER_READ = 256
 # So that a wildly wrong sequence number cannot make the search for the next readable row endless.
 _MAX_UNREADABLE_RUN = 100_000
 
@@ -37,18 +37,20 @@ class Verdict(msgspec.Struct, kw_only=True):
     problems: list[Problem] = []
 
 
-def surviving_rows(history: History) -> Iterator[Row]:
-    """Every row that can still be read, from just before the horizon, stepping over unreadable pages."""
-    position, step, unreadable = max(1, history.extent.horizon - 1), _ROWS_PER_READ, 0
-    while position <= history.extent.head and unreadable < _MAX_UNREADABLE_RUN:
-        last = min(position + step - 1, history.extent.head)
+def surviving_rows(history: History, first: int, head: int) -> Iterator[Row]:
+    """Every row in that range that can still be read, stepping over unreadable pages."""
+    position, step, unreadable = first, _ROWS_PER_READ, 0
+    while position <= head and unreadable < _MAX_UNREADABLE_RUN:
+        last = min(position + step - 1, head)
         try:
             rows = history.storage.rows(position, last)
+            if not rows:
+                last, rows = head, history.storage.rows(position, head)
         except DamagedLogError:
             if step > 1:
                 step //= 2
                 continue
-            rows = []
+            last, rows = position, []
         expected = position
         for row in rows:
             if position <= row[0] <= last:
@@ -60,13 +62,13 @@ def surviving_rows(history: History) -> Iterator[Row]:
             step, unreadable = min(2 * step, _ROWS_PER_READ), 0
 
 
-def sound_records(history: History) -> Iterator[tuple[Record, bytes] | Problem]:
+def sound_records(history: History, first: int = 1) -> Iterator[tuple[Record, bytes] | Problem]:
     """In order, each record that verifies with its checksum, and a problem for each stretch that does not."""
-    horizon = history.extent.horizon
+    horizon, head = max(first, history.extent.horizon), history.extent.head
     expected = max(1, horizon - 1)
     # If only a record's checksum is damaged, the next one still chains to the checksum it should have had.
     candidates = [genesis(history.extent.log_id)] if expected == 1 else []
-    for sequence, body, checksum in surviving_rows(history):
+    for sequence, body, checksum in surviving_rows(history, expected, head):
         if sequence > expected:
             yield Problem(expected, sequence - 1, "missing or unreadable")
             candidates = []
@@ -81,24 +83,35 @@ def sound_records(history: History) -> Iterator[tuple[Record, bytes] | Problem]:
             yield history.decode(sequence, body), checksum
         except DamagedLogError:
             yield Problem(sequence, sequence, "is out of place")
-    if expected <= history.extent.head:
-        yield Problem(expected, history.extent.head, "missing or unreadable")
+    if expected <= head:
+        yield Problem(expected, head, "missing or unreadable")
 
 
 class _Check:
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, on_progress: Callable[[int], None]) -> None:
         self.history = history
+        self.on_progress = on_progress
         extent = history.extent
         self.verdict = Verdict(log_id=extent.log_id, first_sequence=extent.horizon, last_sequence=extent.head)
 
     def report(self, sequence: int, problem: str, *, data_lost: bool = True) -> None:
-        self.verdict.problems.append(Problem(sequence, sequence, problem, data_lost))
+        self.add(Problem(sequence, sequence, problem, data_lost))
+
+    def add(self, problem: Problem) -> None:
+        """Rows that compaction took while they were being read are not damage."""
+        with suppress(DamagedLogError):
+            horizon = self.history.storage.extent().horizon
+            if horizon > self.verdict.first_sequence and 0 < problem.last_sequence < horizon:
+                return
+        self.verdict.problems.append(problem)
 
     def base(self) -> State | None:
         try:
             state = self.history.base_state()
         except DamagedLogError:
-            self.report(self.history.extent.horizon, "the base snapshot is damaged")
+            self.report(self.verdict.first_sequence, "the base snapshot is damaged")
+            return None
+        except BeforeHorizonError:
             return None
         for ref in private_refs(state):
             if ref.sequence < self.history.extent.horizon:
@@ -107,7 +120,8 @@ class _Check:
 
     def private(self, ref: PrivateRef) -> None:
         try:
-            self.history.private_data(ref)
+            with suppress(BeforeHorizonError):
+                self.history.private_data(ref)
         except DamagedLogError:
             self.report(ref.sequence, "its private data is missing or does not match its digest")
 
@@ -116,13 +130,16 @@ class _Check:
         try:
             while (found := self.history.storage.snapshot(at_most)) and 0 < found.sequence <= at_most:
                 sequences.add(found.sequence)
+                self.on_progress(0)
                 at_most = found.sequence - 1
         except DamagedLogError:
             self.report(0, "the table of snapshots is unreadable", data_lost=False)
         return sequences
 
     def snapshot(self, sequence: int, checksum: bytes, replayed: State | None) -> None:
-        stored = self.history.storage.snapshot(sequence)
+        stored = None
+        with suppress(DamagedLogError):  # Listing the snapshots has reported it.
+            stored = self.history.storage.snapshot(sequence)
         if stored is None or stored.sequence != sequence:
             return  # Retention has taken it meanwhile.
         if chain(checksum, stored.body) != stored.checksum:
@@ -130,43 +147,44 @@ class _Check:
         elif replayed and decode_state(stored, checksum) not in (None, replayed):
             self.report(sequence, "its snapshot differs from a replay", data_lost=False)
 
-    def records(self, on_progress: Callable[[int], None]) -> None:
+    def records(self) -> None:
         state, snapshots = self.base(), self.snapshot_sequences()
         base = self.history.storage.base() if state else None
         base_is_vouched_for = base is None
         for item in sound_records(self.history):
             if isinstance(item, Problem):
-                self.verdict.problems.append(item)
+                self.add(item)
                 state = None
                 if len(self.verdict.problems) >= MAX_PROBLEMS:
                     return
                 continue
             record, checksum = item
-            if state and record.sequence > state.sequence:
+            if state and record.sequence > state.sequence + 1:
+                state = None  # The horizon has moved since the base was read.
+            elif state and record.sequence > state.sequence:
                 apply(state, record)
             if digest := getattr(record.event, "private", None):
                 self.private(PrivateRef(record.sequence, digest))
             if record.sequence in snapshots:
-                self.snapshot(record.sequence, checksum, state)
-            if base and record.event == LogCompacted(base.sequence, base.checksum.hex()):
-                base_is_vouched_for = True
+                self.snapshot(record.sequence, checksum, state if state and state.sequence == record.sequence else None)
+            base_is_vouched_for |= bool(base and record.event == LogCompacted(base.sequence, base.checksum.hex()))
             self.verdict.records_checked += 1
             if self.verdict.records_checked % _ROWS_PER_READ == 0:
-                on_progress(self.verdict.records_checked)
+                self.on_progress(self.verdict.records_checked)
         if state and not base_is_vouched_for:
-            self.report(self.history.extent.horizon, "no record vouches for the base snapshot")
+            self.report(self.verdict.first_sequence, "no record vouches for the base snapshot")
 
     def end(self) -> None:
         try:
-            self.history.require_whole()
+            with suppress(BeforeHorizonError):
+                self.history.require_whole()
         except DamagedLogError as error:
             sequence = int(error.facts.get("sequence", 0))
-            heartbeat = self.history.extent.heartbeat
             if sequence > self.history.extent.head:
-                last = max(sequence, heartbeat.sequence if heartbeat else 0)
+                last = max(sequence, self.history.reached())
                 self.verdict.problems.append(Problem(sequence, last, "missing from the end of the log"))
             elif not self.verdict.problems:
-                self.report(sequence, "is not the record that was written")
+                self.report(sequence, "is not the record that was written" if sequence else str(error))
 
     def index(self) -> None:
         first = self.history.extent.horizon
@@ -175,6 +193,7 @@ class _Check:
                 for segment in segments:
                     if decode_segment(self.history.extent.log_id, segment) is None:
                         self.report(segment.last, "its index segment does not match its checksum", data_lost=False)
+                self.on_progress(self.verdict.records_checked)
                 first = segments[-1].last + 1
                 if first > self.history.extent.head:
                     break
@@ -195,16 +214,10 @@ def verify(
     history: History, on_progress: Callable[[int], None] = lambda checked: None, *, check_pages: bool = True
 ) -> Verdict:
     """`check_pages` adds SQLite's own check, which is one long read and so lets a busy log's WAL grow."""
-    check = _Check(history)
-    check.records(on_progress)
+    check = _Check(history, on_progress)
+    check.records()
     check.end()
     check.index()
     if check_pages:
         check.file()
-    if check.verdict.problems:
-        # Rows that compaction took while they were being read are not damage.
-        with suppress(DamagedLogError):
-            history.refresh()
-        if history.extent.horizon > check.verdict.first_sequence:
-            return verify(history, on_progress, check_pages=check_pages)
     return check.verdict

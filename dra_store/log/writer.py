@@ -10,7 +10,8 @@ from pathlib import Path
 import aiosqlite
 import anyio
 
-from dra_store.errors import DiskFullError, OutcomeUnknownError, UnavailableError
+from dra_store.errors import DamagedLogError, DiskFullError, OutcomeUnknownError, StoreError, UnavailableError
+from dra_store.log.pages import PAGE_BYTES
 from dra_store.log.sqlite_errors import Translating, translate
 
 NewRow = tuple[int, bytes, bytes, bytes | None]  # sequence, body, checksum, private
@@ -18,13 +19,23 @@ Statement = tuple[str, Sequence[object]]
 
 WAL_BYTES = 4 << 20
 _ROWS_PER_INSERT = 128
+_LOCK_WAIT_MS = 5000
+# Writes wait while a checkpoint waits for readers, whose transactions are short.
+_CHECKPOINT_WAIT_MS = 50
 _PRAGMAS = f"""
+    PRAGMA busy_timeout = {_LOCK_WAIT_MS};
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;  -- Sync the WAL at every commit: a reply promises the disk.
-    PRAGMA journal_size_limit = {WAL_BYTES};  -- Give back what a long read made the WAL grow by.
+    PRAGMA secure_delete = FAST;  -- Freed pages are cut off the file, so zeroing them would only fill the WAL.
     PRAGMA cache_size = -1024;  -- KiB. Appending touches few pages.
     PRAGMA trusted_schema = OFF;
 """
+
+
+def _wal_pragmas(size_bytes: int) -> str:
+    """The limit gives back what a long read made the WAL grow by. It leaves room for the commit that crosses it."""
+    pages = size_bytes // PAGE_BYTES * 15 // 16
+    return f"PRAGMA wal_autocheckpoint = {pages}; PRAGMA journal_size_limit = {size_bytes};"
 
 
 @cache
@@ -40,6 +51,10 @@ def _inserts(rows: Sequence[NewRow]) -> list[Statement]:
 class LogWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
+        # While it is set, every commit is refused for this reason.
+        self.refusal = ""
+        self._wal_bytes = WAL_BYTES
+        self._in_doubt = False
         self._connection: aiosqlite.Connection | None = None
         self._turn = anyio.Lock(fast_acquire=True)
 
@@ -53,7 +68,7 @@ class LogWriter:
             with Translating(self.path):
                 connection = await aiosqlite.connect(self.path, isolation_level=None)
                 try:
-                    await connection.executescript(_PRAGMAS)
+                    await connection.executescript(_PRAGMAS + _wal_pragmas(self._wal_bytes))
                     await self._settle(connection)
                 except BaseException:
                     await connection.close()
@@ -66,11 +81,16 @@ class LogWriter:
         A checkpoint writes it again and syncs it, so that nothing is built on what a power cut would take.
         """
         try:
-            await connection.execute_fetchall("PRAGMA wal_checkpoint(RESTART)")
+            [(_, frames, copied)] = await connection.execute_fetchall("PRAGMA wal_checkpoint(RESTART)")
         except sqlite3.Error as error:
-            # The WAL is synced before the first page is copied, and copying is what needs the room.
-            if not isinstance(translate(error, self.path), DiskFullError):
+            # The WAL is synced before the first page is copied, and copying is what needs the room. But after
+            # a sync has failed, Linux counts the pages as clean, and only the copy saves them.
+            if self._in_doubt or getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_FULL:
                 raise
+            return
+        if self._in_doubt and copied < frames:
+            raise UnavailableError(f"cannot write to {self.path} after an error until a long read of it has ended.")
+        self._in_doubt = False
 
     async def close(self) -> None:
         async with self._turn:
@@ -87,10 +107,10 @@ class LogWriter:
 
     async def commit(self, statements: Sequence[Statement]) -> None:
         """Atomic, and on disk when it returns. Callers must not cancel it: SQLite would carry on."""
+        if self.refusal:
+            raise DiskFullError(self.refusal)
         async with self._turn:
-            connection = self._connection
-            if connection is None:
-                raise UnavailableError(f"{self.path} is closed after an error.")
+            connection = self._require_open()
             try:
                 if len(statements) == 1:
                     await connection.execute_fetchall(*statements[0])  # The usual case: one hop to its thread.
@@ -98,21 +118,57 @@ class LogWriter:
                     for statement in (("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())):
                         await connection.execute_fetchall(*statement)
             except sqlite3.Error as error:
-                translated = translate(error, self.path)
-                if isinstance(translated, DiskFullError):
-                    with suppress(sqlite3.Error):
-                        await connection.rollback()
-                    if not connection.in_transaction:
-                        raise translated from error
-                await self._drop()
-                raise OutcomeUnknownError(
-                    f"writing to {self.path} failed ({error}), and the write may or may not be there. "
-                    "Send it again with the same request id."
-                ) from error
+                raise await self._failure(connection, error) from error
 
-    async def run_script(self, script: str) -> None:
-        """For upkeep that changes no record, such as a checkpoint."""
+    async def shrink(self, deletion: str, pages: int) -> None:
+        """Deletes, and cuts up to that many free pages off the file."""
         async with self._turn:
+            connection = self._require_open()
+            try:
+                # As a script, since `execute` stops a vacuum after its first page.
+                await connection.executescript(
+                    f"BEGIN IMMEDIATE; {deletion}; PRAGMA incremental_vacuum({pages}); COMMIT"
+                )
+            except sqlite3.Error as error:
+                raise await self._failure(connection, error) from error
+
+    async def empty_wal(self) -> bool:
+        """Copies the WAL into the file, and gives its room back. False if a reader is in the way."""
+        async with self._turn:
+            connection = self._require_open()
+            with Translating(self.path):
+                await connection.execute_fetchall(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
+                try:
+                    [(busy, _, _)] = await connection.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
+                finally:
+                    await connection.execute_fetchall(f"PRAGMA busy_timeout = {_LOCK_WAIT_MS}")
+            return not busy
+
+    async def limit_wal(self, size_bytes: int) -> None:
+        async with self._turn:
+            self._wal_bytes = size_bytes
             if self._connection:
                 with Translating(self.path):
-                    await self._connection.executescript(script)
+                    await self._connection.executescript(_wal_pragmas(size_bytes))
+
+    def _require_open(self) -> aiosqlite.Connection:
+        if self._connection is None:
+            raise UnavailableError(f"{self.path} is closed after an error.")
+        return self._connection
+
+    async def _failure(self, connection: aiosqlite.Connection, error: sqlite3.Error) -> StoreError:
+        translated = translate(error, self.path)
+        # The shared memory grows only after the commit has been synced.
+        if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
+            with suppress(sqlite3.Error):
+                await connection.rollback()
+            if not connection.in_transaction:
+                return translated
+        await self._drop()
+        self._in_doubt = True
+        if isinstance(translated, DamagedLogError):
+            return translated
+        return OutcomeUnknownError(
+            f"writing to {self.path} failed ({error}), and the write may or may not be there. "
+            "Send it again with the same request id."
+        )

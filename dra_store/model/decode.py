@@ -38,6 +38,7 @@ _KINDS: dict[str, tuple[type[ApiObject], tuple[str, ...]]] = {
 }
 _KINDS_BY_LETTERS = {kind.lower(): kind for kind in _KINDS}
 _CLAIM_SPEC_PATHS: dict[type[ApiObject], str] = {ResourceClaim: "spec", ResourceClaimTemplate: "spec.spec"}
+_CLUSTER_SCOPED = (ResourceSlice, DeviceClass)
 _METADATA_FIELDS = ("uid", "namespace", "name", "creationTimestamp", "deletionTimestamp", "ownerReferences")
 # Derived UIDs are stored in logs, so this never changes.
 _UID_NAMESPACE = uuid.UUID("6f0b1c52-3d0e-4c57-9a41-7e2d8b5a90c3")
@@ -49,7 +50,7 @@ def decode_object(document: dict[str, Any]) -> ApiObject | None:
     Raises InvalidInputError, with the facts `field` and `problem`, for an object of the wrong shape. One that
     has the right shape but breaks a rule, as with a name that is too long, is decoded.
     """
-    model = _model_of(document)
+    model = model_of(document)
     if model is None:
         return None
     metadata = _decode_metadata(document.get("metadata"), model)
@@ -78,7 +79,7 @@ def decode_object(document: dict[str, Any]) -> ApiObject | None:
     return decode_prototype(fields, model, metadata)
 
 
-def _model_of(document: Fields) -> type[ApiObject] | None:
+def model_of(document: Fields) -> type[ApiObject] | None:
     """Refuses what was clearly meant for us: passed over, it would read as "there is no such object"."""
     written, api_version = document.get("kind"), document.get("apiVersion")
     kind = _KINDS_BY_LETTERS.get(_letters(written)) if isinstance(written, str) else None
@@ -106,11 +107,13 @@ def _letters(text: str) -> str:
 def _decode_metadata(value: Any, model: type[ApiObject]) -> Metadata:
     if isinstance(value, dict):
         kept = {name: value.get(name) for name in _METADATA_FIELDS}
+        if model in _CLUSTER_SCOPED:
+            kept["generation"] = value.get("generation")
         value = {**kept, "name": value.get("name") or value.get("generateName")}
     metadata = convert(cleaned({} if value is None else value, ("metadata",)), Metadata, "metadata")
     if not metadata.name:
         raise field_error("metadata.name", "is required")
-    namespace = "" if model in (ResourceSlice, DeviceClass) else metadata.namespace or "default"
+    namespace = "" if model in _CLUSTER_SCOPED else metadata.namespace or "default"
     uid = metadata.uid or str(uuid.uuid5(_UID_NAMESPACE, f"{model.__name__}/{namespace}/{metadata.name}"))
     return replace(metadata, uid=uid, namespace=namespace)
 

@@ -33,6 +33,8 @@ class Metadata(ApiValue, frozen=True):
     creation_timestamp: Timestamp | None = None
     deletion_timestamp: Timestamp | None = None
     owner_references: tuple[OwnerReference, ...] = ()
+    # Kept for slices and classes only. Above 1, the spec has been edited since the object was created.
+    generation: Int64 = 0
 
 
 class TopLevel(ApiValue, frozen=True, tag_field="kind"):

@@ -12,6 +12,10 @@ def format_time(time: datetime) -> str:
     return time.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
+def format_second(time: datetime) -> str:
+    return format_time(time.replace(microsecond=0))
+
+
 def format_age(age: timedelta) -> str:
     """The two largest units, as kubectl shows ages: 45s, 3m20s, 5h, 2d4h."""
     left_s = max(0, int(age.total_seconds()))

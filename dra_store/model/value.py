@@ -17,6 +17,12 @@ def encode_hook(value: Any) -> str:
     raise NotImplementedError(type(value))
 
 
+def schema_hook(kind: type) -> dict[str, str]:
+    if kind is Quantity:
+        return {"type": "string", "description": "A Kubernetes quantity, such as 500m or 1Gi."}
+    raise NotImplementedError(kind)
+
+
 def decode_hook(kind: type, value: Any) -> Quantity:
     if kind is Quantity:
         return Quantity.from_json(value)

@@ -99,7 +99,7 @@ def restore_claims(state: State, earlier: State, pod_uids: set[str]) -> set[str]
         if lost and uids_by_name.get(str(claim.ref), uid) == uid:
             newer = {driver: each for driver, each in new.drivers.items() if each.devices or driver not in old.drivers}
             merged = replace(old, pod_uids=tuple(sorted({*lost, *new.pod_uids})), drivers=old.drivers | newer)
-            current = state.claims.get(uid) or ClaimState(claim.ref)
+            current = state.claims.get(uid) or ClaimState(claim.ref, claim.first_seen)
             state.claims[uid] = replace(current, accounts={**claim.accounts, **current.accounts, "kubelet": merged})
             restored.add(uid)
     return restored

@@ -4,15 +4,15 @@ A file that can still be believed is at least as new as the log. So the plan sta
 lays every such file over it, adds what running pods have lost, and exports the result.
 """
 
+from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
 import msgspec
-from msgspec.structs import replace
 
 from dra_store.core.apply import apply
-from dra_store.core.events import EVENT_VERSION, Event, PodActuated, PodAllocated, Record
+from dra_store.core.events import EVENT_VERSION, Event, Record
 from dra_store.core.state import Gap, State
 from dra_store.errors import InvalidInputError, PreconditionError
 from dra_store.kubelet.checkpoint import (
@@ -32,6 +32,7 @@ from dra_store.rescue.freshness import last_known_good
 from dra_store.rescue.host import Condition, Found, KubeletDirectory, kubelet_is_running, read_directory, replace_file
 from dra_store.rescue.losses import known_pods, last_seen_in, restore_claims, restore_sizes, running_pods
 from dra_store.rescue.release import describe_releases, last_seen_releases
+from dra_store.rescue.unseen_sizes import grants_shown_by, starts_shown_by
 
 # `write` becomes `written` once it is done. `cannot`: the file needs rescue, and the log cannot give it.
 Action = Literal["none", "write", "written", "cannot"]
@@ -71,7 +72,7 @@ def _files_of(minor: int) -> dict[str, ExportKind]:
     return {DRA_FILE: "dra", ALLOCATED_FILE: "allocated", ACTUATED_FILE: "actuated"}
 
 
-def _suppose(state: State, events: list[Event]) -> None:
+def _suppose(state: State, events: Iterable[Event]) -> None:
     """Applies what the store would have logged, had it been there to see."""
     for event in events:
         apply(state, Record(state.sequence, state.time, "", 0, 0, "kubelet", EVENT_VERSION, event, True, "", 0))
@@ -89,27 +90,12 @@ def _believable(logged: State, directory: KubeletDirectory, minor: int) -> dict[
     return {name: checkpoint for name in names if (checkpoint := files[name].checkpoint)}
 
 
-def _unseen_sizes(logged: State, state: State, believed: dict[str, Checkpoint]) -> list[Event]:
-    """Where one of the two allocation files survives, it tells of what happened after the log's last sight."""
-    events: list[Event] = []
+def _unseen_sizes(logged: State, believed: dict[str, Checkpoint]) -> Iterable[Event]:
     if ACTUATED_FILE in believed and believed.keys().isdisjoint({ALLOCATED_FILE, POD_STATUS_FILE}):
-        # Kubelet would shrink a container back to an older grant before it looked at the pod's spec again.
-        for uid, actuated in believed[ACTUATED_FILE].pods.items():
-            known = logged.pod_account(uid, "kubelet")
-            if known.allocated is None:
-                events += [] if known.actuated else [PodAllocated(state.pod_ref(uid), actuated)]
-            elif known.actuated and not known.allocated.sizing.requests_only:
-                containers = dict(known.allocated.sizing.containers)
-                for name in containers.keys() & actuated.containers.keys() & known.actuated.sizing.containers.keys():
-                    if actuated.containers[name] != known.actuated.sizing.containers[name]:
-                        containers[name] = actuated.containers[name]
-                events.append(PodAllocated(state.pod_ref(uid), replace(known.allocated.sizing, containers=containers)))
+        return grants_shown_by(believed[ACTUATED_FILE], logged)
     if ALLOCATED_FILE in believed and ACTUATED_FILE not in believed:
-        # Kubelet would resize a container that has no record, which can restart it.
-        for uid, allocated in believed[ALLOCATED_FILE].pods.items():
-            if "kubelet" not in getattr(logged.pods.get(uid), "accounts", ()):
-                events.append(PodActuated(state.pod_ref(uid), allocated))
-    return events
+        return starts_shown_by(believed[ALLOCATED_FILE], logged)
+    return ()
 
 
 class _Planner:
@@ -125,7 +111,7 @@ class _Planner:
         self.believed = _believable(self.logged, directory, self.minor)
         for name, checkpoint in self.believed.items():
             _suppose(self.state, checkpoint_changes(self.state, checkpoint, name))
-        _suppose(self.state, _unseen_sizes(self.logged, self.state, self.believed))
+        _suppose(self.state, _unseen_sizes(self.logged, self.believed))
 
     def found(self, name: str) -> Found:
         found = self.directory.files[name]

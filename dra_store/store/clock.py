@@ -49,3 +49,16 @@ def follow(last: Record | None, instant: Instant) -> tuple[Instant, ClockStepped
     if stepped:
         return instant, ClockStepped(expected)
     return (instant._replace(time=last.time) if instant.time < last.time else instant), None
+
+
+def stamp_of(record: Record) -> Instant:
+    return Instant(record.time, record.boot_id, record.uptime_us)
+
+
+def surely_elapsed(earlier: Instant, later: Instant, now: datetime) -> timedelta:
+    """At least this much time passed between the two, however wrong the wall clock was at either."""
+    if later.boot_id and later.boot_id == earlier.boot_id:
+        return timedelta(microseconds=max(0, later.uptime_us - earlier.uptime_us))
+    by_wall_clock = max(timedelta(), min(later.time, now) - earlier.time)
+    # An import has no uptime, and the time that its operator gave it has to do.
+    return min(by_wall_clock, timedelta(microseconds=later.uptime_us)) if later.boot_id else by_wall_clock

@@ -30,6 +30,7 @@ T = TypeVar("T")
 MAX_QUEUED_WRITES = 8192
 # A group takes no more work once it has this many records: deciding them holds up the event loop.
 _GROUP_RECORDS = 512
+_GROUP_BYTES = 1 << 20
 _KEPT_EPOCHS = 1000
 
 logger = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ class _Job(NamedTuple):
     run: Callable[[Group], Any]
     weight: int
     also: Sequence[sql.Statement]
+    urgent: bool
     # A plain future: a cancelled caller drops it, while the write goes ahead.
     reply: asyncio.Future[Any]
 
@@ -63,6 +65,8 @@ class Committer:
         self.listeners: list[Callable[[Commit], None]] = []
         # Why the latest commit failed; None once one has worked.
         self.failure: StoreError | None = None
+        self.room_for_private = True
+        self._held = False
         self._directory = directory
         self._clock = clock
         self._limits = limits
@@ -92,9 +96,9 @@ class Committer:
         return self._overlay.committed
 
     def submit(
-        self, run: Callable[[Group], T], weight: int = 1, also: Sequence[sql.Statement] = ()
+        self, run: Callable[[Group], T], weight: int = 1, also: Sequence[sql.Statement] = (), *, urgent: bool = False
     ) -> asyncio.Future[T]:
-        """`also` commits together with the job's records."""
+        """`also` commits together with the job's records. An urgent job goes first, and is never held."""
         if self._stopping:
             raise UnavailableError("the store is shutting down.")
         if self._queued_writes + weight > MAX_QUEUED_WRITES:
@@ -103,10 +107,18 @@ class Committer:
                 limit=MAX_QUEUED_WRITES,
             )
         reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._queue.append(_Job(run, weight, also, reply))
+        (self._queue.appendleft if urgent else self._queue.append)(_Job(run, weight, also, urgent, reply))
         self._queued_writes += weight
         self._rouse()
         return reply
+
+    def hold(self, held: bool) -> None:
+        """Makes writes wait while compaction catches up with them."""
+        self._held = held
+        self._rouse()
+
+    def _has_work(self) -> bool:
+        return bool(self._queue) and (not self._held or self._stopping or self._queue[0].urgent)
 
     def stop(self) -> None:
         """`run` returns once it has written what is queued."""
@@ -121,7 +133,7 @@ class Committer:
         # Shielded, because a cancelled statement still commits, and the state would not know.
         with anyio.CancelScope(shield=True):
             while self._queue or not self._stopping:
-                if self._queue:
+                if self._has_work():
                     await self._commit_group()
                 else:
                     self._wake = asyncio.get_running_loop().create_future()
@@ -160,7 +172,8 @@ class Committer:
             try:
                 for job in jobs:
                     results.append(job.run(group))
-                    if job is jobs[-1] and self._queue and len(group.records) < _GROUP_RECORDS:
+                    has_room = len(group.records) < _GROUP_RECORDS and group.size_bytes < _GROUP_BYTES
+                    if job is jobs[-1] and has_room and self._has_work():
                         jobs.append(self._take())
                 return group, results
             except Exception as error:
@@ -172,7 +185,13 @@ class Committer:
     def _start_group(self) -> Group:
         pending = self._overlay.pending
         instant, step = follow(self.tip.record, self._clock())
-        context = Context(state=pending, now=instant.time, limits=self._limits, salt_key=self._salt_key)
+        context = Context(
+            state=pending,
+            now=instant.time,
+            limits=self._limits,
+            salt_key=self._salt_key,
+            room_for_private=self.room_for_private,
+        )
         group = Group(context, instant, self.tip, self._requests)
         preamble: list[Statement] = []
         if pending.sequence == 0:
@@ -191,11 +210,9 @@ class Committer:
         duration_s = time.perf_counter() - started_s
         self.tip, self.failure = group.tip, None
         self._unsaved, self._announcements = [], ()
-        size_bytes = 0
-        for record, (_, body, _, private) in zip(group.records, group.rows, strict=True):
-            self.recent.add(record, len(body))
-            size_bytes += len(body) + len(private or b"")
-        self._tell(Commit(group.records, self._overlay.publish(), size_bytes, duration_s))
+        for record, row in zip(group.records, group.rows, strict=True):
+            self.recent.add(record, len(row[1]))
+        self._tell(Commit(group.records, self._overlay.publish(), group.size_bytes, duration_s))
 
     def _tell(self, commit: Commit) -> None:
         for listener in self.listeners:

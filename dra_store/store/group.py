@@ -58,6 +58,7 @@ class Group:
     def __init__(self, context: Context, instant: Instant, tip: Tip, requests: Requests) -> None:
         self.records: list[Record] = []
         self.rows: list[NewRow] = []
+        self.size_bytes = 0
         self.tip = tip
         self._context = context
         self._state = context.state
@@ -91,7 +92,9 @@ class Group:
         body = encode_json(record)
         checksum = chain(self.tip.checksum, body)
         private = getattr(record.event, "private", None)
-        self.rows.append((record.sequence, body, checksum, self._context.sealed[private.sha256] if private else None))
+        stored = self._context.sealed[private.sha256] if private else None
+        self.rows.append((record.sequence, body, checksum, stored))
+        self.size_bytes += len(body) + len(stored or b"")
         self.records.append(record)
         self.tip = Tip(record, checksum)
 

@@ -2,7 +2,8 @@
 
 from datetime import datetime
 
-from dra_store.core.events import SourceFollowed, SourceLost, Statement, Witness
+from dra_store.core.events import ClaimDropped, Event, SourceFollowed, SourceLost, SourceRetired, Statement, Witness
+from dra_store.core.observe_node import health_changes
 from dra_store.core.state import State
 from dra_store.log.heartbeat import Heartbeat
 
@@ -35,3 +36,9 @@ def all_lost(state: State, last_seen: dict[str, datetime], reason: str) -> list[
 def lost_in_crash(state: State, heartbeat: Heartbeat | None) -> list[Statement]:
     """A source that the log still has as followed was cut off when the last writer died."""
     return all_lost(state, heartbeat.sources if heartbeat else {}, "the store stopped without warning")
+
+
+def proxy_retired(state: State) -> list[Statement]:
+    """The proxy's account outranks kubelet's, so it must not outlast the proxy."""
+    events: list[Event] = [ClaimDropped(claim.ref) for claim in state.claims.values() if "proxy" in claim.accounts]
+    return [("proxy", event) for event in (*events, *health_changes(state, "proxy", ()), SourceRetired())]

@@ -4,10 +4,9 @@ from collections import deque
 from collections.abc import Iterable
 from itertools import islice
 
+from dra_store.core.commands import REQUEST_WINDOW_RECORDS
 from dra_store.core.events import Record
 
-# A request id is honoured until this many later records have been logged, also across a restart.
-REQUEST_WINDOW_RECORDS = 16_384
 _KEPT_RECORDS = 2048
 _KEPT_BYTES = 1 << 20
 

@@ -4,19 +4,28 @@ It comes before the log is opened for writing: closing a writable connection del
 of a log that turns out to be too short is evidence.
 """
 
+import logging
+import secrets
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from dra_store.core.commands import REQUEST_WINDOW_RECORDS
+from dra_store.core.events import Record
 from dra_store.core.state import State
 from dra_store.errors import DamagedLogError
 from dra_store.log import migrations
 from dra_store.log.codec import FORMAT_VERSION
-from dra_store.log.heartbeat import HEARTBEAT_FILE, Heartbeat
+from dra_store.log.heartbeat import Heartbeat
 from dra_store.log.history import History
-from dra_store.log.reader import LOG_FILE, open_storage, wal_of
+from dra_store.log.reader import LOG_FILE, open_storage, require_never_had_log
+from dra_store.log.swap import finish_repair
+from dra_store.log.verify import Problem, sound_records
 from dra_store.store.group import Tip
-from dra_store.store.recent import REQUEST_WINDOW_RECORDS, Requests
+from dra_store.store.recent import Requests
+
+logger = logging.getLogger(__name__)
 
 
 class Recovered(NamedTuple):
@@ -33,13 +42,9 @@ class Recovered(NamedTuple):
 
 def ensure_log(directory: Path) -> None:
     path = directory / LOG_FILE
+    finish_repair(directory)
     if not path.exists():
-        if (directory / HEARTBEAT_FILE).exists() or wal_of(path).exists():
-            raise DamagedLogError(
-                f"{path} is missing, although there has been a log here. Put it back, or empty "
-                f"{directory} to start a new history.",
-                file=path,
-            )
+        require_never_had_log(path)
         migrations.create(path)
     with open_storage(directory) as storage:
         history = History(storage)
@@ -49,12 +54,22 @@ def ensure_log(directory: Path) -> None:
     migrations.upgrade(path)
 
 
+def _readable_records(history: History, first: int) -> Iterator[Record]:
+    """Damage that the state does not depend on must not stop the store. It costs those records' request ids."""
+    for item in sound_records(history, first):
+        if isinstance(item, Problem):
+            logger.error("record %d is damaged: %s. Run `dra-store verify`.", item.sequence, item.problem)
+        else:
+            yield item[0]
+
+
 def recover(directory: Path) -> Recovered:
     with open_storage(directory) as storage:
         history = History(storage)
         extent = history.extent
         history.require_whole()
-        history.checksum(min(extent.horizon, extent.head))  # From the first record, it proves the log's id.
+        if extent.heartbeat is None and extent.horizon == 1:
+            history.checksum(min(1, extent.head))  # Nothing else vouches for the log's id.
         state = history.nearest_state(extent.head)
         last_snapshot = state.sequence
         for _ in history.replay(state, extent.head):
@@ -65,11 +80,11 @@ def recover(directory: Path) -> Recovered:
         window_start = max(extent.horizon, extent.head - REQUEST_WINDOW_RECORDS + 1)
         return Recovered(
             log_id=extent.log_id,
-            salt_key=storage.meta("salt_key") or b"",
+            salt_key=storage.meta("salt_key") or secrets.token_bytes(32),
             state=state,
             tip=Tip(history.record(extent.head) if extent.head else None, history.checksum(extent.head)),
-            requests=Requests(history.records(window_start, extent.head)),
+            requests=Requests(_readable_records(history, window_start)),
             epochs=epochs,
-            heartbeat=extent.heartbeat if extent.heartbeat and extent.heartbeat.log_id == extent.log_id else None,
+            heartbeat=extent.heartbeat,
             last_snapshot=last_snapshot,
         )

@@ -2,22 +2,20 @@
 
 import logging
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
 from anyio import to_thread
 
 from dra_store.core.state import State
-from dra_store.errors import StoreError
+from dra_store.errors import BeforeHorizonError, DamagedLogError, StoreError
 from dra_store.log.codec import encode_snapshot
 from dra_store.log.history import open_history
-from dra_store.log.index import encode_segment, postings_of
+from dra_store.log.index import INSERT_SEGMENT, encode_segment, postings_of
 from dra_store.log.writer import Statement
 from dra_store.store.committer import Commit, Committer
 
-# A snapshot is due after this many bytes of records, or as many as the state itself takes if that is more.
-# So replaying to a moment costs about as much as loading its snapshot, whatever the log's length.
-SNAPSHOT_INTERVAL_BYTES = 256 << 10
 _TYPICAL_RECORD_BYTES = 300
 _MAX_SEGMENT_RECORDS = 16_384
 
@@ -71,11 +69,8 @@ class Snapshotter:
             start = max(self._last_snapshot + 1, history.extent.horizon)
             for first in range(start, state.sequence + 1, _MAX_SEGMENT_RECORDS):
                 last = min(first + _MAX_SEGMENT_RECORDS - 1, state.sequence)
-                segment = encode_segment(history.extent.log_id, first, last, postings_of(history.records(first, last)))
-                statements.append(
-                    (
-                        "INSERT OR REPLACE INTO segments (first, last, body, checksum) VALUES (?, ?, ?, ?)",
-                        segment,
-                    )
-                )
+                # Records that are damaged or just compacted must not cost the snapshot, which leads past them.
+                with suppress(DamagedLogError, BeforeHorizonError):
+                    postings = postings_of(history.records(first, last))
+                    statements.append((INSERT_SEGMENT, encode_segment(history.extent.log_id, first, last, postings)))
         return statements

@@ -22,6 +22,7 @@ from dra_store.errors import (
     StoreError,
     UnavailableError,
 )
+from dra_store.log.codec import SNAPSHOT_INTERVAL_BYTES
 from dra_store.log.directory import keep_ballast, locked, release_ballast_if_full
 from dra_store.log.heartbeat import HEARTBEAT_INTERVAL_S, Heartbeat, write_heartbeat
 from dra_store.log.history import History, Reading, open_history
@@ -31,7 +32,7 @@ from dra_store.store.clock import Clock, system_clock
 from dra_store.store.committer import Committer
 from dra_store.store.group import Observation, Outcome
 from dra_store.store.recovery import Recovered, ensure_log, recover
-from dra_store.store.snapshots import SNAPSHOT_INTERVAL_BYTES, Snapshotter
+from dra_store.store.snapshots import Snapshotter
 from dra_store.tasks import unwrapping_task_group
 
 T = TypeVar("T")
@@ -39,6 +40,9 @@ T = TypeVar("T")
 # Reads of the past run in threads, so that they never hold up a commit for long.
 CONCURRENT_REPLAYS = 2
 MAX_WAITING_REPLAYS = 256
+
+# Changes no answer, but has to reach the disk: it shows when a full one has room again.
+_PROBE = ("INSERT OR REPLACE INTO meta VALUES ('probe', randomblob(8))", ())
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,7 +72,9 @@ class Store:
         self.snapshotter = Snapshotter(
             directory, self.committer, recovered.last_snapshot, settings.snapshot_interval_bytes
         )
-        self._replays = anyio.CapacityLimiter(CONCURRENT_REPLAYS)
+        self.replays = anyio.CapacityLimiter(CONCURRENT_REPLAYS)
+        self.view_builders = anyio.CapacityLimiter(1)
+        self._lookups = anyio.CapacityLimiter(CONCURRENT_REPLAYS)
 
     @property
     def state(self) -> State:
@@ -98,19 +104,23 @@ class Store:
 
     async def with_history(self, read: Callable[[History], T]) -> T:
         """Runs `read` in a thread, on the log as far as it has been acknowledged."""
-        if self._replays.statistics().tasks_waiting >= MAX_WAITING_REPLAYS:
+        if self.replays.statistics().tasks_waiting >= MAX_WAITING_REPLAYS:
             raise LimitExceededError(
                 f"{MAX_WAITING_REPLAYS} reads of the past are already waiting. Try again shortly.",
                 limit=MAX_WAITING_REPLAYS,
             )
-        heartbeat = self._heartbeat(running=True)
+        return await self.look_up(read, self.replays)
+
+    async def look_up(self, read: Callable[[History], T], limiter: anyio.CapacityLimiter | None = None) -> T:
+        """The same for a few rows, which must not wait behind replays."""
+        heartbeat = self.heartbeat()
 
         def run() -> T:
             with open_history(self.directory) as history:
                 history.end_at(heartbeat)
                 return read(history)
 
-        return await to_thread.run_sync(run, limiter=self._replays)
+        return await to_thread.run_sync(run, limiter=limiter or self._lookups)
 
     async def read(self, at: At = None) -> Reading:
         """At the head this is the live state, with the same caveat as `state`."""
@@ -141,12 +151,12 @@ class Store:
                 log_id=self.log_id,
             )
 
-    def _heartbeat(self, *, running: bool) -> Heartbeat:
+    def heartbeat(self, *, running: bool = True) -> Heartbeat:
         state, checksum = self.state, self.committer.tip.checksum.hex()
         return Heartbeat(self.log_id, state.sequence, checksum, self.now(), running, dict(self.last_seen))
 
     async def beat(self, *, running: bool = True) -> None:
-        heartbeat = self._heartbeat(running=running)
+        heartbeat = self.heartbeat(running=running)
 
         def write() -> None:
             write_heartbeat(self.directory, heartbeat)
@@ -172,7 +182,8 @@ async def open_writer(directory: Path, settings: Settings, clock: Clock) -> Asyn
         ensure_log(directory)
         recovered = recover(directory)
         store = Store(directory, recovered, settings, clock)
-        await store.committer.writer.open()
+        with suppress(DiskFullError):  # Each write tries again.
+            await store.committer.writer.open()
         try:
             async with unwrapping_task_group() as tasks:
                 tasks.start_soon(store.committer.run)
@@ -220,5 +231,6 @@ async def _keep_beating(store: Store) -> None:
         await anyio.sleep(HEARTBEAT_INTERVAL_S)
         # An empty write logs a clock step that an idle store would miss, and reopens the log after an error.
         with suppress(StoreError):
-            await store.observe()
+            probe = [_PROBE] if store.committer.failure else []
+            await store.committer.submit(lambda group: None, weight=0, also=probe)
         await store.beat()

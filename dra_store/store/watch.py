@@ -1,6 +1,6 @@
 """Following the log. A watcher is only a position: nothing is queued for it, so no writer waits for it."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -82,7 +82,7 @@ class Watches:
         finally:
             self.count -= 1
 
-    async def records(self, after: int) -> AsyncIterator[list[Record]]:
+    async def records(self, after: int) -> AsyncGenerator[list[Record], None]:
         """Every record after that one, in order, in whole transactions. The first batch is empty."""
         store = self._store
         if after > store.state.sequence:
@@ -92,6 +92,8 @@ class Watches:
             )
         with self._admitted():
             least_lag = store.state.sequence - after
+            if least_lag and store.committer.recent.after(after) is None:
+                await store.look_up(lambda history: history.require_kept(after + 1))
             yield []
             while True:
                 await self.wait_past(after)
@@ -108,7 +110,7 @@ class Watches:
                 least_lag = min(least_lag, store.state.sequence - after)
                 yield batch
 
-    async def changes(self) -> AsyncIterator[Changes | None]:
+    async def changes(self) -> AsyncGenerator[Changes | None, None]:
         """The keys that changed in the live state since the last time. None, first of all, means any."""
         pending = PendingChanges()
         with self._admitted():

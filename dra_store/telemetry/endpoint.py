@@ -1,6 +1,7 @@
 """The HTTP endpoint for probes and scrapes. It runs on the event loop, so an answer shows that the loop turns."""
 
 import logging
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
@@ -31,12 +32,12 @@ Routes = Mapping[str, Callable[[], Awaitable[Page]]]
 
 def parse_address(address: str) -> tuple[str | None, int]:
     """Without a host, every address of both families."""
-    host, colon, port = address.strip().rpartition(":")
-    if not (colon and port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536):
+    match = re.fullmatch(r"(?:\[(.+)\]|([^:/]*)):([0-9]{1,5})", address.strip())
+    if not match or not 0 < int(match[3]) < 65536:
         raise InvalidInputError(
-            f"--http is {address!r}. Give HOST:PORT, such as 127.0.0.1:9464 or :9464.", field="http"
+            f"--http is {address!r}. Give HOST:PORT, such as 127.0.0.1:9464, [::1]:9464 or :9464.", field="http"
         )
-    return host.removeprefix("[").removesuffix("]") or None, int(port)
+    return match[1] or match[2] or None, int(match[3])
 
 
 @asynccontextmanager

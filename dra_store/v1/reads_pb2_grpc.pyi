@@ -48,7 +48,9 @@ class ReadServiceStub:
     than give an answer that might lack a claim.
     """
     ListClaimInfos: _grpc.UnaryUnaryMultiCallable[_reads_pb2.ListClaimInfosRequest, _reads_pb2.ListClaimInfosResponse]
-    """The list that StoreClaimInfos last stored, each device once, in order of first appearance."""
+    """The list that StoreClaimInfos last stored, each device once, in order of first appearance. After a repair that
+    lost records, it fails with NOT_ADOPTED until the list has been stored again.
+    """
     GetPod: _grpc.UnaryUnaryMultiCallable[_reads_pb2.GetPodRequest, _reads_pb2.GetPodResponse]
     ListPods: _grpc.UnaryUnaryMultiCallable[_reads_pb2.ListPodsRequest, _reads_pb2.ListPodsResponse]
     """In order of UID."""
@@ -94,7 +96,9 @@ class ReadServiceAsyncStub(ReadServiceStub):
     than give an answer that might lack a claim.
     """
     ListClaimInfos: _aio.UnaryUnaryMultiCallable[_reads_pb2.ListClaimInfosRequest, _reads_pb2.ListClaimInfosResponse]  # type: ignore[assignment]
-    """The list that StoreClaimInfos last stored, each device once, in order of first appearance."""
+    """The list that StoreClaimInfos last stored, each device once, in order of first appearance. After a repair that
+    lost records, it fails with NOT_ADOPTED until the list has been stored again.
+    """
     GetPod: _aio.UnaryUnaryMultiCallable[_reads_pb2.GetPodRequest, _reads_pb2.GetPodResponse]  # type: ignore[assignment]
     ListPods: _aio.UnaryUnaryMultiCallable[_reads_pb2.ListPodsRequest, _reads_pb2.ListPodsResponse]  # type: ignore[assignment]
     """In order of UID."""
@@ -161,7 +165,9 @@ class ReadServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _reads_pb2.ListClaimInfosRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_reads_pb2.ListClaimInfosResponse, _abc.Awaitable[_reads_pb2.ListClaimInfosResponse]]:
-        """The list that StoreClaimInfos last stored, each device once, in order of first appearance."""
+        """The list that StoreClaimInfos last stored, each device once, in order of first appearance. After a repair that
+        lost records, it fails with NOT_ADOPTED until the list has been stored again.
+        """
 
     @_abc_1.abstractmethod
     def GetPod(

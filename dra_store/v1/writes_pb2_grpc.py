@@ -180,6 +180,7 @@ class WriteServiceServicer:
         preparation has its private data.
 
         With a new request_id it overtakes an open attempt, whose token becomes stale. Without any, a repeat joins it.
+        Devices of unfinished work stay owned until this attempt ends, even if it does not name them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -195,7 +196,8 @@ class WriteServiceServicer:
 
     def BeginUnprepare(self, request, context):
         """The first phase of an unprepare. The devices stay owned. If attempt is zero in the reply, the driver holds
-        nothing for the claim; otherwise the reply has the preparation, with its private data.
+        nothing for the claim; otherwise the reply has the preparation, with its private data. Until the driver has
+        called Adopt, a claim that the store does not know fails with NOT_ADOPTED.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -225,7 +227,7 @@ class WriteServiceServicer:
     def Adopt(self, request, context):
         """Declares every claim that the driver already holds, possibly none. Until then ListDriverClaims fails with
         NOT_ADOPTED, since an empty log does not mean an idle driver. The first call wins, and later ones change nothing
-        until a repair loses records.
+        until a repair loses records. From then until the next Adopt, prepares and attempts fail with NOT_ADOPTED too.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

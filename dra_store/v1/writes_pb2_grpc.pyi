@@ -62,6 +62,7 @@ class WriteServiceStub:
                                   preparation has its private data.
 
     With a new request_id it overtakes an open attempt, whose token becomes stale. Without any, a repeat joins it.
+    Devices of unfinished work stay owned until this attempt ends, even if it does not name them.
     """
     CommitPrepare: _grpc.UnaryUnaryMultiCallable[_writes_pb2.CommitPrepareRequest, _writes_pb2.WriteResponse]
     """Ends the attempt as prepared. A repeat succeeds. It fails with STALE_ATTEMPT if the attempt was aborted or
@@ -69,7 +70,8 @@ class WriteServiceStub:
     """
     BeginUnprepare: _grpc.UnaryUnaryMultiCallable[_writes_pb2.BeginUnprepareRequest, _writes_pb2.WriteResponse]
     """The first phase of an unprepare. The devices stay owned. If attempt is zero in the reply, the driver holds
-    nothing for the claim; otherwise the reply has the preparation, with its private data.
+    nothing for the claim; otherwise the reply has the preparation, with its private data. Until the driver has
+    called Adopt, a claim that the store does not know fails with NOT_ADOPTED.
     """
     CommitUnprepare: _grpc.UnaryUnaryMultiCallable[_writes_pb2.CommitUnprepareRequest, _writes_pb2.WriteResponse]
     """Ends the attempt, and frees the devices. A repeat succeeds."""
@@ -80,7 +82,7 @@ class WriteServiceStub:
     Adopt: _grpc.UnaryUnaryMultiCallable[_writes_pb2.AdoptRequest, _writes_pb2.WriteResponse]
     """Declares every claim that the driver already holds, possibly none. Until then ListDriverClaims fails with
     NOT_ADOPTED, since an empty log does not mean an idle driver. The first call wins, and later ones change nothing
-    until a repair loses records.
+    until a repair loses records. From then until the next Adopt, prepares and attempts fail with NOT_ADOPTED too.
     """
     Release: _grpc.UnaryUnaryMultiCallable[_writes_pb2.ReleaseRequest, _writes_pb2.WriteResponse]
     """For operators: frees a claim that writes created, without its driver. Its private data stays for teardown."""
@@ -140,6 +142,7 @@ class WriteServiceAsyncStub(WriteServiceStub):
                                   preparation has its private data.
 
     With a new request_id it overtakes an open attempt, whose token becomes stale. Without any, a repeat joins it.
+    Devices of unfinished work stay owned until this attempt ends, even if it does not name them.
     """
     CommitPrepare: _aio.UnaryUnaryMultiCallable[_writes_pb2.CommitPrepareRequest, _writes_pb2.WriteResponse]  # type: ignore[assignment]
     """Ends the attempt as prepared. A repeat succeeds. It fails with STALE_ATTEMPT if the attempt was aborted or
@@ -147,7 +150,8 @@ class WriteServiceAsyncStub(WriteServiceStub):
     """
     BeginUnprepare: _aio.UnaryUnaryMultiCallable[_writes_pb2.BeginUnprepareRequest, _writes_pb2.WriteResponse]  # type: ignore[assignment]
     """The first phase of an unprepare. The devices stay owned. If attempt is zero in the reply, the driver holds
-    nothing for the claim; otherwise the reply has the preparation, with its private data.
+    nothing for the claim; otherwise the reply has the preparation, with its private data. Until the driver has
+    called Adopt, a claim that the store does not know fails with NOT_ADOPTED.
     """
     CommitUnprepare: _aio.UnaryUnaryMultiCallable[_writes_pb2.CommitUnprepareRequest, _writes_pb2.WriteResponse]  # type: ignore[assignment]
     """Ends the attempt, and frees the devices. A repeat succeeds."""
@@ -158,7 +162,7 @@ class WriteServiceAsyncStub(WriteServiceStub):
     Adopt: _aio.UnaryUnaryMultiCallable[_writes_pb2.AdoptRequest, _writes_pb2.WriteResponse]  # type: ignore[assignment]
     """Declares every claim that the driver already holds, possibly none. Until then ListDriverClaims fails with
     NOT_ADOPTED, since an empty log does not mean an idle driver. The first call wins, and later ones change nothing
-    until a repair loses records.
+    until a repair loses records. From then until the next Adopt, prepares and attempts fail with NOT_ADOPTED too.
     """
     Release: _aio.UnaryUnaryMultiCallable[_writes_pb2.ReleaseRequest, _writes_pb2.WriteResponse]  # type: ignore[assignment]
     """For operators: frees a claim that writes created, without its driver. Its private data stays for teardown."""
@@ -233,6 +237,7 @@ class WriteServiceServicer(metaclass=_abc_1.ABCMeta):
                                       preparation has its private data.
 
         With a new request_id it overtakes an open attempt, whose token becomes stale. Without any, a repeat joins it.
+        Devices of unfinished work stay owned until this attempt ends, even if it does not name them.
         """
 
     @_abc_1.abstractmethod
@@ -252,7 +257,8 @@ class WriteServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_writes_pb2.WriteResponse, _abc.Awaitable[_writes_pb2.WriteResponse]]:
         """The first phase of an unprepare. The devices stay owned. If attempt is zero in the reply, the driver holds
-        nothing for the claim; otherwise the reply has the preparation, with its private data.
+        nothing for the claim; otherwise the reply has the preparation, with its private data. Until the driver has
+        called Adopt, a claim that the store does not know fails with NOT_ADOPTED.
         """
 
     @_abc_1.abstractmethod
@@ -287,7 +293,7 @@ class WriteServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_writes_pb2.WriteResponse, _abc.Awaitable[_writes_pb2.WriteResponse]]:
         """Declares every claim that the driver already holds, possibly none. Until then ListDriverClaims fails with
         NOT_ADOPTED, since an empty log does not mean an idle driver. The first call wins, and later ones change nothing
-        until a repair loses records.
+        until a repair loses records. From then until the next Adopt, prepares and attempts fail with NOT_ADOPTED too.
         """
 
     @_abc_1.abstractmethod

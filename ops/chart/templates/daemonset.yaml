@@ -50,7 +50,6 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
-            - --socket=/run/dra-store/store.sock
             - --read-only-socket=/run/dra-store/read-only/store.sock
             - --node=$(NODE_NAME)
             - --http=:{{ int .Values.httpPort }}
@@ -83,6 +82,7 @@ spec:
           env:
             # As variables, so that commands run through `kubectl exec` need no options.
             - {name: DRA_STORE_DATA, value: /var/lib/dra-store}
+            - {name: DRA_STORE_SOCKET, value: /run/dra-store/store.sock}
             - {name: DRA_STORE_KUBELET_DIR, value: {{ clean .Values.kubelet.root | quote }}}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}

@@ -1,0 +1,35 @@
+from datetime import timedelta
+from pathlib import Path
+
+import click
+
+from dra_store.cli.findings import grace_option, note_limits
+from dra_store.cli.options import MOMENT, Target, at_option, now, target_options
+from dra_store.cli.output import progress, say
+from dra_store.files import write_atomically
+from dra_store.forensics.report import render_report
+from dra_store.forensics.timeline import timeline
+from dra_store.log.moments import At
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE.html")
+@target_options
+@at_option
+@click.option("--since", type=MOMENT, help="Where the page begins.  [default: the earliest record]")
+@grace_option
+def command(file: Path, target: Target, at: At, since: At, grace: timedelta) -> None:
+    """Write a timeline of devices, resizes, gaps and findings as one page that needs no network."""
+    if file.suffix.lower() not in (".html", ".htm"):  # So that a slip of the hand cannot overwrite a log.
+        raise click.BadParameter("its name must end in .html.", param_hint="FILE")
+    if not file.parent.is_dir():
+        raise click.BadParameter(f"there is no directory {file.parent}.", param_hint="FILE")
+    with target.open() as history:
+        reading = history.read(at, now())
+        first, last = history.first_since(since, now()), reading.state.sequence
+        gaps = history.gaps_between(first, last, now())
+        with progress("Drawing", last - first) as advance:
+            page = render_report(timeline(history, reading, first, gaps, grace, advance))
+    write_atomically(file, page.encode(), mode=0o644)
+    say(f"Wrote {file}: records {min(first, last)} to {last}.")
+    note_limits(reading.state)

@@ -1,0 +1,189 @@
+"""The async transport. Writes that wait at the same time travel as one message on an open stream."""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import grpc
+import msgspec
+
+from dra_store.client.results import Written, written
+from dra_store.client.session import RETRY_PAUSE_S, Session, is_transient
+from dra_store.core.commands import Command
+from dra_store.errors import InvalidInputError, StoreError, UnavailableError
+from dra_store.v1 import reads_pb2_grpc, writes_pb2
+from dra_store.wire.commands import MAX_BATCH_COMMANDS
+from dra_store.wire.errors import error_from, error_of_call
+from dra_store.wire.sockets import CHANNEL_OPTIONS, MAX_MESSAGE_BYTES, address_of
+
+# With two, the caller builds one batch while the store decides the other.
+_STREAMS = 2
+_LEAST_SPLIT = 8
+_BATCH_BYTES = 1 << 20
+_CURSOR_BYTES = 256
+
+
+class _Write(msgspec.Struct):
+    # A batch of this command alone. Such batches, laid end to end, are one batch of them all.
+    encoded: bytes
+    reply: asyncio.Future[Written]
+    deadline_s: float
+    # The newest record that was known when it was first sent; None while it surely has not been written.
+    sent_after: int | None = None
+
+
+class BatchingTransport:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._channel = grpc.aio.insecure_channel(address_of(session.socket), CHANNEL_OPTIONS)
+        self._reads = reads_pb2_grpc.ReadServiceStub(self._channel)
+        self._open_stream: Any = self._channel.stream_stream(
+            "/dra_store.v1.WriteService/Write", response_deserializer=writes_pb2.WriteBatchResponse.FromString
+        )
+        self._loop = asyncio.get_running_loop()
+        self._waiting: deque[_Write] = deque()
+        self._in_flight = 0
+        self._idle: list[asyncio.Future[None]] = []
+        self._pumps = [self._loop.create_task(self._pump()) for _ in range(_STREAMS)]
+
+    async def close(self) -> None:
+        pumps, self._pumps = self._pumps, []
+        for pump in pumps:
+            pump.cancel()
+        await asyncio.gather(*pumps, return_exceptions=True)
+        self._expire("the client was closed", float("inf"))
+        await self._channel.close()
+
+    async def read(self, method: str, request: Any) -> Any:
+        session = self.session
+        deadline_s = time.monotonic() + session.timeout_s
+        while True:
+            request.seen.CopyFrom(session.seen)
+            try:
+                reply = await getattr(self._reads, method)(request, timeout=deadline_s - time.monotonic())
+            except grpc.aio.AioRpcError as failed:
+                if not is_transient(error := error_of_call(failed, session.socket)):
+                    raise error from None
+                if time.monotonic() + RETRY_PAUSE_S >= deadline_s:
+                    raise session.give_up(error, was_sent=False) from None
+                await asyncio.sleep(RETRY_PAUSE_S)
+            else:
+                session.note(reply.header)
+                return reply
+
+    async def write(self, command: Command) -> Written:
+        encoded = self.session.batch_of(command).SerializeToString()
+        if len(encoded) > MAX_MESSAGE_BYTES - _CURSOR_BYTES:
+            raise InvalidInputError(f"the write is larger than {MAX_MESSAGE_BYTES >> 20} MiB")
+        reply = self._loop.create_future()
+        self._waiting.append(_Write(encoded, reply, time.monotonic() + self.session.timeout_s))
+        if len(self._waiting) == 1:
+            self._rouse()
+        result: Written = await reply
+        return result
+
+    def _rouse(self) -> None:
+        if self._idle and not (idle := self._idle.pop()).done():
+            idle.set_result(None)
+
+    def _take(self) -> list[_Write]:
+        share = max(_LEAST_SPLIT, -(-(len(self._waiting) + self._in_flight) // _STREAMS))
+        batch: list[_Write] = []
+        size_bytes = 0
+        while self._waiting and len(batch) < min(share, MAX_BATCH_COMMANDS):
+            size_bytes += len(self._waiting[0].encoded)
+            if batch and size_bytes > _BATCH_BYTES:
+                break
+            write = self._waiting.popleft()
+            if write.sent_after is not None and not self.session.may_resend(write.sent_after):
+                _fail(write, self.session.give_up("too much has been written since to send it again", was_sent=True))
+            if not write.reply.done():
+                batch.append(write)
+        if self._waiting:
+            self._rouse()
+        return batch
+
+    async def _pump(self) -> None:
+        stream: Any = None
+        while True:
+            if not self._waiting:
+                self._idle.append(self._loop.create_future())
+                await self._idle[-1]
+                continue
+            # An empty batch shows that the stream works and where the log ends, with nothing put in doubt.
+            batch = self._take() if stream and self.session.is_fresh else []
+            stream = stream or self._open_stream()
+            self._in_flight += len(batch)
+            try:
+                error = self._settle(batch, await self._exchange(stream, batch))
+            except StoreError as failure:
+                stream.cancel()
+                stream, error = None, failure
+                self._requeue(batch, failure)
+            except asyncio.CancelledError:
+                self._requeue(batch, UnavailableError("closed"))
+                raise
+            finally:
+                self._in_flight -= len(batch)
+            if error:
+                self.session.go_stale()
+                self._expire(error, time.monotonic() + RETRY_PAUSE_S)
+                await asyncio.sleep(RETRY_PAUSE_S)
+
+    async def _exchange(self, stream: Any, batch: list[_Write]) -> Any:
+        session = self.session
+        for write in batch:
+            write.sent_after = session.seen.sequence if write.sent_after is None else write.sent_after
+        message = writes_pb2.WriteRequest(seen=session.seen).SerializeToString()
+        deadline_s = (batch or self._waiting)[0].deadline_s if batch or self._waiting else time.monotonic() + 1
+        try:
+            async with asyncio.timeout(deadline_s - time.monotonic()):
+                # A write to a stream that has ended says less than the read that follows it.
+                with suppress(asyncio.InvalidStateError):
+                    await stream.write(b"".join([message, *(write.encoded for write in batch)]))
+                reply = await stream.read()
+        except grpc.aio.AioRpcError as failed:
+            raise error_of_call(failed, session.socket) from None
+        except TimeoutError:
+            raise UnavailableError("it did not answer") from None
+        if reply is grpc.aio.EOF:
+            raise UnavailableError("it ended the stream")
+        session.note_head(reply.header)
+        return reply
+
+    def _settle(self, batch: list[_Write], reply: Any) -> StoreError | None:
+        """Returns the error for which some of them have to be sent again, if any."""
+        again: list[_Write] = []
+        transient = None
+        for write, result in zip(batch, reply.results, strict=True):
+            if not result.HasField("error"):
+                if not write.reply.done():
+                    write.reply.set_result(written(result, result.sequence))
+            elif is_transient(error := error_from(result.error.reason, result.error.message, result.error.metadata)):
+                again.append(write)
+                transient = error
+            else:
+                _fail(write, error)
+        self._waiting.extendleft(reversed(again))
+        return transient
+
+    def _requeue(self, batch: list[_Write], error: StoreError) -> None:
+        self._waiting.extendleft(reversed(batch))
+        if not is_transient(error):  # It is about the stream, such as a replaced log, and so about them all.
+            while self._waiting:
+                _fail(self._waiting.popleft(), error)
+
+    def _expire(self, cause: object, by_s: float) -> None:
+        waiting, self._waiting = self._waiting, deque()
+        for write in waiting:
+            if write.deadline_s <= by_s:
+                _fail(write, self.session.give_up(cause, was_sent=write.sent_after is not None))
+            elif not write.reply.done():
+                self._waiting.append(write)
+
+
+def _fail(write: _Write, error: StoreError) -> None:
+    if not write.reply.done():
+        write.reply.set_exception(error)

@@ -1,0 +1,1 @@
+"""History that outlives the node: shipping logs to PostgreSQL, reading them there, and events over OTLP."""

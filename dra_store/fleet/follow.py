@@ -1,0 +1,56 @@
+"""Shipping from a data directory or a backup, beside a running store or without one."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+from dra_store.errors import StoreError
+from dra_store.fleet.findings import open_findings
+from dra_store.fleet.link import REPORT_INTERVAL_S, Link
+from dra_store.fleet.pacing import POLL_INTERVAL_S, Outage
+from dra_store.fleet.shipment import OpenFinding
+from dra_store.log.history import History, open_history
+
+T = TypeVar("T")
+
+
+class FileOrigin:
+    def __init__(self, location: Path) -> None:
+        self._location = location
+
+    def read(self, use: Callable[[History], T]) -> T:
+        with open_history(self._location) as history:
+            return use(history)
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def findings(self) -> list[OpenFinding]:
+        return open_findings(self.read(lambda history: history.read(None, self.now())))
+
+
+def link_from(location: Path, url: str, *, with_private: bool = False, node: str = "") -> Link:
+    directory = location if location.is_dir() else None
+    return Link(url, FileOrigin(location), with_private=with_private, directory=directory, node=node)
+
+
+def catch_up(link: Link, *, accept_rollback: bool = False) -> None:
+    while not link.step(accept_rollback=accept_rollback, is_last=True):
+        pass
+
+
+def follow(link: Link, location: Path) -> NoReturn:
+    outage, origin = Outage("shipping"), FileOrigin(location)
+    link.reserve_position()
+    while True:
+        try:
+            is_complete = link.step()
+            outage.ended()
+            due_s = time.monotonic() + REPORT_INTERVAL_S
+            while is_complete and time.monotonic() < due_s:
+                time.sleep(POLL_INTERVAL_S)
+                is_complete = origin.read(lambda history: history.extent.head) == link.shipped
+        except (StoreError, OSError) as error:
+            time.sleep(outage.failed(error))

@@ -1,0 +1,47 @@
+"""Creates the fleet's tables, or brings them up to today's format, by running `schema/fleet/NNNN_*.sql`."""
+
+from importlib.resources import files
+
+from dra_store.errors import NewerFormatError, NotFoundError, PreconditionError, ReadOnlyError
+from dra_store.fleet.database import AlreadyThereError, Database
+
+FLEET_FORMAT = 1
+
+
+def _format_of(database: Database) -> int:
+    [(exists,)] = database.query("SELECT to_regclass('dra_store.formats') IS NOT NULL")
+    version: int = database.query("SELECT coalesce(max(version), 0) FROM dra_store.formats")[0][0] if exists else 0
+    if version > FLEET_FORMAT:
+        raise NewerFormatError(
+            f"{database.name} has fleet format {version}, and this dra-store knows up to format {FLEET_FORMAT}. "
+            "It was left untouched. Use a newer dra-store.",
+            format_version=version,
+        )
+    return version
+
+
+def require_tables(database: Database) -> None:
+    if not _format_of(database):
+        raise NotFoundError(f"nothing has been shipped to {database.name}. `dra-store ship` does that.")
+
+
+def ensure_tables(database: Database) -> None:
+    """Many nodes may get here at once. One of them wins each step, and the others wait for its commit."""
+    while (version := _format_of(database)) < FLEET_FORMAT:
+        [(encoding,)] = database.query("SELECT current_setting('server_encoding')")
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise PreconditionError(f"{database.name} has the encoding {encoding}. Create it with ENCODING 'UTF8'.")
+        directory = files("dra_store") / "schema" / "fleet"
+        [script] = (each for each in directory.iterdir() if each.name.startswith(f"{version + 1:04}_"))
+        try:
+            with database.transaction():
+                database.run_script(script.read_text(encoding="utf-8"))
+                database.query("INSERT INTO dra_store.formats VALUES (%s)", version + 1)
+        except AlreadyThereError:
+            if _format_of(database) == version:
+                raise
+        except ReadOnlyError:
+            raise ReadOnlyError(
+                f"this role may not create the tables in {database.name}. "
+                "Run `dra-store fleet grant ROLE ship` as the database's owner, which creates them."
+            ) from None

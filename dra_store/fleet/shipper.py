@@ -1,0 +1,96 @@
+"""Shipping from inside the running store. All of it happens in a thread, and no write ever waits for it."""
+
+import logging
+import time
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from typing import TypeVar
+
+import anyio
+from anyio import from_thread, to_thread
+
+from dra_store.errors import StoreError
+from dra_store.fleet.findings import open_findings
+from dra_store.fleet.follow import catch_up, link_from
+from dra_store.fleet.link import REPORT_INTERVAL_S, Link
+from dra_store.fleet.pacing import POLL_INTERVAL_S, Outage
+from dra_store.fleet.shipment import OpenFinding
+from dra_store.log.history import History, Reading
+from dra_store.store.store import Store
+
+T = TypeVar("T")
+
+FINISH_TIMEOUT_S = 3
+
+logger = logging.getLogger(__name__)
+
+
+class _StoreOrigin:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def read(self, use: Callable[[History], T]) -> T:
+        return from_thread.run(self._store.with_history, use)
+
+    def now(self) -> datetime:
+        return self._store.now()
+
+    def findings(self) -> list[OpenFinding]:
+        return open_findings(from_thread.run(self._reading))
+
+    async def _reading(self) -> Reading:
+        reading = await self._store.read()
+        return reading._replace(state=reading.state.copy())
+
+
+class Shipper:
+    def __init__(self, store: Store, url: str, *, with_private: bool) -> None:
+        """Raises `InvalidInputError` for a malformed URL, and does not connect."""
+        self._store = store
+        self._link = Link(url, _StoreOrigin(store), with_private=with_private)
+        self._closing_link = partial(link_from, store.directory, url, with_private=with_private)
+
+    def position(self) -> int:
+        """The last record known to be in the database; zero until it has said."""
+        return self._link.shipped
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        outage = Outage("shipping")
+        try:
+            while True:
+                started_s = time.monotonic()
+                try:
+                    is_complete = await to_thread.run_sync(self._link.step, abandon_on_cancel=True)
+                except (StoreError, OSError) as error:
+                    await anyio.sleep(outage.failed(error))
+                    continue
+                outage.ended()
+                if is_complete:
+                    await self._idle()
+                else:  # A backlog gets half the time at most, since packing competes with writes for the interpreter.
+                    await anyio.sleep(min(time.monotonic() - started_s, POLL_INTERVAL_S))
+        finally:
+            self._link.database.interrupt()
+
+    async def _idle(self) -> None:
+        with anyio.move_on_after(REPORT_INTERVAL_S):
+            await anyio.sleep(POLL_INTERVAL_S)
+            while self._store.state.sequence == self.position():  # noqa: ASYNC110  (Polling makes the batches.)
+                await anyio.sleep(POLL_INTERVAL_S)
+
+    async def finish(self) -> None:
+        """Once the store has closed: ships what it logged while stopping, if that is quick."""
+        link = self._closing_link()
+
+        def ship_the_rest() -> None:
+            with link.database:
+                catch_up(link)
+
+        with anyio.move_on_after(FINISH_TIMEOUT_S, shield=True):
+            try:
+                await to_thread.run_sync(ship_the_rest, abandon_on_cancel=True)
+            except (StoreError, OSError) as error:
+                logger.warning("the last records were not shipped: %s", error)
+        link.database.interrupt()

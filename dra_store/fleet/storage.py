@@ -1,0 +1,136 @@
+"""A shipped log, read through the same `History` as a log on its node."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from dra_store.errors import BeforeHorizonError, NotFoundError
+from dra_store.fleet.database import Database
+from dra_store.fleet.migrations import require_tables
+from dra_store.log.codec import Row, StoredSegment, StoredSnapshot
+from dra_store.log.heartbeat import decode_heartbeat
+from dra_store.log.history import History
+from dra_store.log.reader import require_known_format
+from dra_store.log.storage import MAX_READ_BYTES, Extent
+
+_ROWS_PER_READ = 2048
+_SEGMENTS_PER_READ = 16
+_THIS_PART = "log_id = %s AND part = %s"
+
+logger = logging.getLogger(__name__)
+
+
+class FleetStorage:
+    """One part of one log: an unbroken stretch of its records."""
+
+    def __init__(self, database: Database, node: str, log_id: str, part: int) -> None:
+        self.name = f"the log of {node} in {database.name}"
+        self.node = node
+        self.part = part
+        self._database = database
+        self._key = log_id, part
+
+    def _query(self, sql: str, *parameters: object) -> list[Any]:
+        return self._database.query(sql, *self._key, *parameters)
+
+    def extent(self) -> Extent:
+        found = self._query(
+            f"SELECT log_id, log_format, horizon, head, size_bytes, heartbeat FROM dra_store.parts WHERE {_THIS_PART}"
+        )
+        if not found:
+            raise NotFoundError(f"{self.name} has been pruned.")
+        [(log_id, version, horizon, head, size_bytes, heartbeat)] = found
+        require_known_format(self.name, version)
+        return Extent(
+            log_id=log_id,
+            format_version=version,
+            horizon=horizon,
+            head=head,
+            size_bytes=size_bytes,
+            heartbeat=decode_heartbeat(heartbeat) if heartbeat else None,
+        )
+
+    def rows(self, first: int, last: int) -> list[Row]:
+        return self._query(
+            "SELECT sequence, body, checksum FROM ("
+            "  SELECT *, sum(octet_length(body)) OVER (ORDER BY sequence) - octet_length(body) AS bytes_before"
+            f" FROM dra_store.records WHERE {_THIS_PART} AND sequence BETWEEN %s AND %s ORDER BY sequence LIMIT %s"
+            ") AS wanted WHERE bytes_before <= %s ORDER BY sequence",
+            first,
+            last,
+            _ROWS_PER_READ,
+            MAX_READ_BYTES,
+        )
+
+    def base(self) -> StoredSnapshot | None:
+        found = self._query(
+            "SELECT sequence, body, bases.checksum FROM dra_store.bases JOIN dra_store.parts USING (log_id, part)"
+            f" WHERE {_THIS_PART} AND sequence = horizon AND horizon > 1"
+        )
+        return StoredSnapshot(*found[0]) if found else None
+
+    def snapshot(self, at_most: int) -> StoredSnapshot | None:
+        found = self._query(
+            f"SELECT sequence, body, checksum FROM dra_store.snapshots WHERE {_THIS_PART} AND sequence <= %s"
+            " ORDER BY sequence DESC LIMIT 1",
+            at_most,
+        )
+        return StoredSnapshot(*found[0]) if found else None
+
+    def segments(self, first: int) -> list[StoredSegment]:
+        found = self._query(
+            f"SELECT first, last, body, checksum FROM dra_store.segments WHERE {_THIS_PART} AND last >= %s"
+            " ORDER BY last LIMIT %s",
+            first,
+            _SEGMENTS_PER_READ,
+        )
+        return [StoredSegment(*row) for row in found]
+
+    @cached_property
+    def _may_read_private(self) -> bool:
+        return bool(self._database.query("SELECT has_table_privilege('dra_store.private_data', 'SELECT')")[0][0])
+
+    def private(self, sequence: int) -> bytes | None:
+        if not self._may_read_private:
+            return None
+        found = self._query(f"SELECT body FROM dra_store.private_data WHERE {_THIS_PART} AND sequence = %s", sequence)
+        return found[0][0] if found else None
+
+
+class _FleetHistory(History):
+    storage: FleetStorage
+
+    def before_horizon(self, asked: object) -> BeforeHorizonError:
+        error = super().before_horizon(asked)
+        hint = f"`dra-store fleet logs {self.storage.node}` lists any earlier logs and parts, for --log-id."
+        return BeforeHorizonError(f"{error} {hint}", **error.facts)
+
+
+def _choose(database: Database, node: str, wanted: str | None) -> tuple[str, int]:
+    """The newest part of the log that ran last. `wanted` is `LOG` or `LOG/PART`."""
+    parts: list[tuple[str, int]] = database.query(
+        "SELECT log_id, part FROM dra_store.parts WHERE node = %s"
+        " WINDOW newest AS (PARTITION BY log_id ORDER BY part DESC)"
+        " ORDER BY first_value(seen_at) OVER newest DESC, first_value(began_at) OVER newest DESC, part DESC",
+        node,
+    )
+    if not parts:
+        raise NotFoundError(f"{database.name} has no log of node {node}. `dra-store fleet nodes` lists the nodes.")
+    for log_id, part in parts:
+        if not wanted or wanted in (log_id, f"{log_id}/{part}"):
+            if len(parts) > 1 and wanted != f"{log_id}/{part}":
+                logger.warning(
+                    "this is %s/%d, one of the %d logs or parts of %s. `dra-store fleet logs %s` lists them.",
+                    *(log_id, part, len(parts), node, node),
+                )
+            return log_id, part
+    raise NotFoundError(f"node {node} has no log {wanted}. `dra-store fleet logs {node}` lists its logs.")
+
+
+@contextmanager
+def open_fleet_history(url: str, node: str, log_id: str | None = None) -> Iterator[History]:
+    with Database(url) as database:
+        require_tables(database)
+        yield _FleetHistory(FleetStorage(database, node, *_choose(database, node, log_id)))

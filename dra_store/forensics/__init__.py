@@ -1,0 +1,1 @@
+"""Answers about what went wrong: rules, stories, holders, differences and the timeline."""

@@ -1,0 +1,51 @@
+"""Keeps a running store's findings current. It leaves selectors unjudged: CEL would double the store's memory."""
+
+import logging
+from typing import NoReturn
+
+import anyio
+from anyio import to_thread
+
+from dra_store.forensics.finding import DEFAULT_GRACE, Finding, Suspicion
+from dra_store.forensics.judge import Judge, upheld
+from dra_store.log.history import Reading
+from dra_store.store.store import Store
+from dra_store.store.watch import PendingChanges
+
+INTERVAL_S = 2
+# It rests this many times as long as it has worked, so that a flood of writes is not slowed by judging them.
+_REST_FACTOR = 50
+
+logger = logging.getLogger(__name__)
+
+
+class FindingsMonitor:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._judge = Judge()
+        self._pending = PendingChanges()
+        self._suspicions: list[Suspicion] = []
+        self._turn = anyio.Lock()
+        store.committer.listeners.append(self._pending.add)
+
+    def findings(self) -> list[Finding]:
+        return upheld(self._suspicions, self._store.now(), self._store.state.gaps, DEFAULT_GRACE)
+
+    async def refresh(self) -> tuple[Reading, list[Finding]]:
+        async with self._turn:
+            reading = await self._store.read()
+            if (changes := self._pending.take()) != {}:
+                reading = reading._replace(state=reading.state.copy())
+                with anyio.CancelScope(shield=True):
+                    await to_thread.run_sync(self._judge.update, reading.state, changes)
+                self._suspicions = self._judge.all_suspicions()
+            return reading, self.findings()
+
+    async def run(self) -> NoReturn:
+        while True:
+            started_s = anyio.current_time()
+            try:
+                await self.refresh()
+            except Exception:
+                logger.exception("cannot judge the state; the store carries on")
+            await anyio.sleep(max(INTERVAL_S, _REST_FACTOR * (anyio.current_time() - started_s)))

@@ -1,0 +1,49 @@
+"""Where one of the two allocation files survives, it tells of what happened after the log's last sight."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from dra_store.core.events import Event, PodActuated, PodAllocated
+from dra_store.core.state import NO_POD_ACCOUNT, State
+from dra_store.kubelet.checkpoint import Checkpoint
+from dra_store.model.quantity import Quantity
+from dra_store.model.sizing import Resources, Sizing
+
+Amounts = dict[str, Quantity]
+
+
+def _following(granted: Amounts, before: Amounts, after: Amounts) -> Amounts:
+    # A resize leaves a zero in the actuated file for what the container does not have.
+    return granted | {name: amount for name, amount in after.items() if amount.nanos and amount != before.get(name)}
+
+
+def _grant(granted: Resources, before: Resources, after: Resources) -> Resources:
+    return replace(
+        granted,
+        requests=_following(granted.requests, before.requests, after.requests),
+        limits=_following(granted.limits, before.limits, after.limits),
+    )
+
+
+def grants_shown_by(actuated: Checkpoint, logged: State) -> Iterator[Event]:
+    """Whatever was actuated had been granted. From an older grant, kubelet would first shrink the container back."""
+    for uid, after in actuated.pods.items():
+        known = logged.pod_account(uid, "kubelet")
+        granted = known.allocated.sizing if known.allocated else Sizing()
+        before = known.actuated.sizing if known.actuated else granted
+        if after == before or granted.requests_only:
+            continue
+        containers = dict(granted.containers)
+        for name in after.containers.keys() & (granted.containers or after.containers).keys():
+            size = after.containers[name]
+            old = granted.containers.get(name, Resources(claims=size.claims))
+            containers[name] = _grant(old, before.containers.get(name, old) if known.allocated else old, size)
+        yield PodAllocated(logged.pod_ref(uid), replace(granted, containers=containers))
+
+
+def starts_shown_by(allocated: Checkpoint, logged: State) -> Iterator[Event]:
+    """A new pod starts at its granted size. Without a record kubelet would resize it, which can restart it."""
+    for uid, sizing in allocated.pods.items():
+        if logged.pod_account(uid, "kubelet") == NO_POD_ACCOUNT:
+            yield PodActuated(logged.pod_ref(uid), sizing)

@@ -1,0 +1,137 @@
+"""The running store: its parts, the order in which they start, and the drain on SIGTERM.
+
+What is not configured is not imported, since each part costs megabytes on every node.
+"""
+
+import logging
+import signal
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from dra_store.fleet.position import read_position
+from dra_store.forensics.monitor import FindingsMonitor
+from dra_store.server import findings, pod_resources, raw_log, reads, simulate, upkeep, writes
+from dra_store.server.listeners import Listener, claimed
+from dra_store.server.options import Options, Tcp
+from dra_store.server.rpc import Calls
+from dra_store.store.liveness import proxy_retired
+from dra_store.store.retention import Compactor
+from dra_store.store.scrub import Scrubber
+from dra_store.store.store import Store, open_store
+from dra_store.store.watch import Watches
+from dra_store.tasks import unwrapping_task_group
+from dra_store.telemetry.setup import open_telemetry
+from dra_store.wire.serving import drain
+
+Job = Callable[[], Coroutine[Any, Any, object]]
+
+logger = logging.getLogger(__name__)
+
+
+def _sources(store: Store, options: Options) -> list[Job]:
+    jobs: list[Job] = []
+    if options.kubelet_dir:
+        from dra_store.sources.kubelet_dir import follow_kubelet_dir
+
+        jobs.append(partial(follow_kubelet_dir, store, options.kubelet_dir))
+    if node := options.settings.node_name:
+        from dra_store.sources.api import follow_api
+
+        jobs.append(partial(follow_api, store, node, options.kubeconfig, options.hardware_attributes))
+    if options.proxy_registry and options.kubelet_dir:
+        from dra_store.sources.proxy import run_proxy
+
+        jobs.append(partial(run_proxy, store, options.proxy_registry, options.kubelet_dir))
+    return jobs
+
+
+class _Parts:
+    def __init__(self, store: Store, options: Options, after_closing: AsyncExitStack) -> None:
+        self.store, self.watches, self.monitor = store, Watches(store), FindingsMonitor(store)
+        scrubber = Scrubber(store)
+        self.jobs: list[Job] = [*_sources(store, options), self.monitor.run, scrubber.run]
+        self.gauges: dict[str, tuple[str, Callable[[], float]]] = {
+            "dra_store.scrub.problems": ("Damage that the latest scrub found.", lambda: scrubber.problems),
+            "dra_store.scrub.last_completed": ("When it ended, in Unix seconds.", lambda: scrubber.completed_at),
+        }
+        shipped: Callable[[], int | None] = partial(read_position, store.directory)
+        if options.ship_to:
+            from dra_store.fleet.shipper import Shipper
+
+            shipper = Shipper(store, options.ship_to, with_private=options.ship_private)
+            shipped = shipper.position
+            self.jobs.append(shipper.run)
+            self.gauges["dra_store.ship.lag_records"] = (
+                "Records that are not yet in the fleet's database.",
+                lambda: store.state.sequence - shipper.position(),
+            )
+            after_closing.push_async_callback(shipper.finish)
+        if options.otlp_events:
+            from dra_store.fleet.otlp import EventExporter
+
+            self.jobs.append(EventExporter(store).run)
+        self.compactor = Compactor(store, options.retention, shipped)
+        self.jobs.append(self.compactor.run)
+
+    def listener(self, where: Path | Tcp, calls: Calls, *, read_only: bool) -> Listener:
+        store = self.store
+        services = [
+            writes.service(store),
+            reads.service(store, self.watches, gives_private_data=not read_only),
+            raw_log.service(store, gives_private_data=not read_only),
+            findings.service(store, self.monitor),
+            simulate.service(store),
+            upkeep.service(self.compactor),
+            pod_resources.service(store),
+        ]
+        return Listener(where, services, calls, read_only=read_only)
+
+
+async def _run(parts: _Parts, options: Options, stop: Callable[[], Awaitable[object]]) -> None:
+    is_ready = False
+    async with open_telemetry(
+        parts.store,
+        http_address=options.http,
+        watcher_count=lambda: parts.watches.count,
+        is_ready=lambda: is_ready,
+        findings=parts.monitor.findings,
+        gauges=parts.gauges,
+    ) as telemetry:
+        calls = Calls(telemetry.observe_rpc)
+        places: list[Path | Tcp | None] = [options.socket, options.read_only_socket, options.tcp]
+        listeners = [parts.listener(where, calls, read_only=where is not options.socket) for where in places if where]
+        async with unwrapping_task_group() as tasks:
+            try:
+                for listener in listeners:
+                    await listener.start()
+                for job in parts.jobs:
+                    tasks.start_soon(job)
+                is_ready = True
+                logger.info("serving", extra={"socket": options.socket, "sequence": parts.store.state.sequence})
+                await stop()
+                logger.info("stopping")
+            finally:
+                is_ready, calls.draining = False, True
+                parts.watches.close()
+                with anyio.CancelScope(shield=True):
+                    for listener in listeners:
+                        await listener.health.enter_graceful_shutdown()
+                await drain([listener.server for listener in listeners], lambda: calls.in_flight)
+            tasks.cancel_scope.cancel()
+
+
+async def serve(options: Options) -> None:
+    async with AsyncExitStack() as stack:
+        signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
+        after_closing = await stack.enter_async_context(AsyncExitStack())
+        store = await stack.enter_async_context(open_store(options.data, options.settings))
+        for socket in filter(None, (options.socket, options.read_only_socket)):
+            stack.enter_context(claimed(socket))
+        if not options.proxy_registry and "proxy" in store.state.sources and not store.committer.failure:
+            await store.observe(proxy_retired)
+        await _run(_Parts(store, options, after_closing), options, partial(anext, signals))

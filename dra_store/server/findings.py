@@ -1,0 +1,35 @@
+"""FindingsService."""
+
+from typing import Any
+
+from dra_store.forensics.judge import findings_at
+from dra_store.forensics.monitor import FindingsMonitor
+from dra_store.log.history import Reading
+from dra_store.server.answers import answer, check_seen, header_of, moment_of
+from dra_store.server.rpc import Context, Service
+from dra_store.store.store import Store
+from dra_store.v1 import findings_pb2 as pb
+from dra_store.wire.convert import to_fields
+
+MAX_FINDINGS = 1000
+
+
+class _Findings:
+    def __init__(self, store: Store, monitor: FindingsMonitor) -> None:
+        self._store, self._monitor = store, monitor
+
+    async def ListFindings(self, request: pb.ListFindingsRequest, context: Context) -> pb.ListFindingsResponse:
+        def judge(reading: Reading) -> Any:
+            return reading, findings_at(reading)
+
+        check_seen(self._store, request)
+        at = moment_of(request)
+        reading, found = await (self._monitor.refresh() if at is None else answer(self._store, at, judge))
+        fields: Any = [to_fields(each, pb.Finding.DESCRIPTOR) for each in found[:MAX_FINDINGS]]
+        header: Any = header_of(self._store, reading)
+        shown: Any = [{name: value for name, value in each.items() if name != "until"} for each in fields]
+        return pb.ListFindingsResponse(header=header, findings=shown, total=len(found))
+
+
+def service(store: Store, monitor: FindingsMonitor) -> Service:
+    return Service(pb.DESCRIPTOR.services_by_name["FindingsService"], _Findings(store, monitor))

@@ -1,0 +1,35 @@
+"""How a store is to run."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from dra_store.store.retention import Retention
+from dra_store.store.store import Settings
+
+
+class Tcp(NamedTuple):
+    address: str
+    certificate: Path
+    key: Path
+    client_ca: Path
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    data: Path
+    socket: Path
+    settings: Settings
+    retention: Retention
+    read_only_socket: Path | None
+    tcp: Tcp | None
+    http: str | None
+
+    kubelet_dir: Path | None
+    kubeconfig: Path | None
+    hardware_attributes: tuple[str, ...]
+    proxy_registry: Path | None
+
+    ship_to: str | None
+    ship_private: bool
+    otlp_events: bool

@@ -1,0 +1,6 @@
+"""The DRA snapshot of any moment, to fork and simulate on. Only the names below are public."""
+
+from dra_store.simulate.moments import open_snapshot
+from dra_store.simulate.snapshot import NodeInfo, PodInfo, Snapshot
+
+__all__ = ["NodeInfo", "PodInfo", "Snapshot", "open_snapshot"]

@@ -1,0 +1,52 @@
+"""The node that pods are fitted to, and whether a selector picks it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dra_store.model.metadata import NodeRequirement, NodeSelector
+
+
+def _all(outcomes: Iterable[bool | None]) -> bool | None:
+    found = set(outcomes)
+    return False if False in found or not found else None if None in found else True
+
+
+def _meets(requirement: NodeRequirement, value: str | None) -> bool:
+    operator, values = requirement.operator, requirement.values
+    if operator in ("Gt", "Lt"):
+        try:
+            difference = int(value or "") - int(values[0])
+        except (ValueError, IndexError):
+            return False
+        return difference > 0 if operator == "Gt" else difference < 0
+    outcomes = {
+        "In": value in values,
+        "NotIn": value not in values,
+        "Exists": value is not None,
+        "DoesNotExist": value is None,
+    }
+    return outcomes.get(operator, False)
+
+
+class Node(NamedTuple):
+    name: str
+    # The log has none. They are known only if a Node object is given.
+    labels: dict[str, str] | None = None
+
+    def is_selected(self, selector: NodeSelector | None) -> bool | None:
+        """None if that depends on labels that are not known."""
+        if selector is None:
+            return True
+        terms = {
+            _all(
+                [
+                    *(_meets(each, self.name) for each in term.match_fields),
+                    *(
+                        None if self.labels is None else _meets(each, self.labels.get(each.key))
+                        for each in term.match_expressions
+                    ),
+                ]
+            )
+            for term in selector.node_selector_terms
+        }
+        return True if True in terms else None if None in terms else False

@@ -1,0 +1,129 @@
+"""A moment of the log, with the objects and the changes that a user puts on top of it."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dra_store.core.views import snapshot_objects
+from dra_store.errors import InvalidInputError, NotFoundError
+from dra_store.log.history import Reading
+from dra_store.log.names import matching
+from dra_store.manifests import Document, read_documents
+from dra_store.model.documents import mappings_at
+from dra_store.model.objects import ApiObject, Pod, ResourceClaim, ResourceSlice
+from dra_store.simulate.cel.selectors import Selectors
+from dra_store.simulate.fit import Fitter, remove_pod
+from dra_store.simulate.node import Node
+from dra_store.simulate.snapshot import Snapshot, name_of, newest_by_name
+from dra_store.simulate.verdict import Verdict
+
+MAX_SUBJECTS = 1000
+NOT_MODELLED = (
+    "CPU, memory and other node resources, extended resources, node affinity, node taints, DeviceTaintRules, "
+    "the namespace label for admin access and preemption are not modelled"
+)
+_WORKLOADS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
+
+
+class Outcome(NamedTuple):
+    node: str
+    verdicts: list[Verdict]
+    notes: list[str]
+
+
+def _pods_of_workload(document: Document) -> Iterator[Document]:
+    content = document.content
+    for _, metadata in mappings_at(content, "metadata"):
+        for _, template in mappings_at(content, "spec.template"):
+            count = content["spec"].get("replicas", content["spec"].get("parallelism"))
+            for number in range(min(count if isinstance(count, int) else 1, MAX_SUBJECTS + 1)):
+                names = {"name": f"{metadata.get('name')}-{number}", "namespace": metadata.get("namespace")}
+                pod: dict[str, Any] = {
+                    "apiVersion": "v1",
+                    "kind": "Pod",
+                    "metadata": names,
+                    "spec": template.get("spec"),
+                }
+                yield Document(pod, document.file, f"{document.position}, spec.template")
+
+
+def _objects(documents: Sequence[Document], *, with_workloads: bool) -> list[ApiObject]:
+    expanded = (
+        each
+        for document in documents
+        for each in (
+            _pods_of_workload(document) if with_workloads and document.content.get("kind") in _WORKLOADS else [document]
+        )
+    )
+    return [decoded for each in expanded if (decoded := each.decode())]
+
+
+def _node(reading: Reading, objects: list[ApiObject], documents: Sequence[Document]) -> Node:
+    named = {each.spec.node_name for each in objects if isinstance(each, ResourceSlice)} - {""}
+    if not reading.state.node_name and len(named) > 1:
+        raise InvalidInputError("the log does not name its node, and the slices are of several. Import with --node.")
+    name = reading.state.node_name or min(named, default="")
+    for each in (each for each in documents if each.content.get("kind") == "Node"):
+        for _, metadata in mappings_at(each.content, "metadata"):
+            if metadata.get("name") == name:
+                labels = (item for _, found in mappings_at(metadata, "labels") for item in found.items())
+                return Node(name, {key: str(value) for key, value in labels})
+    return Node(name)
+
+
+def _merged(logged: list[ApiObject], given: list[ApiObject], notes: list[str]) -> list[ApiObject]:
+    merged, replaced = newest_by_name(logged), 0
+    for each in given:
+        old = merged.get((each.kind, name_of(each)))
+        # Applying a claim's manifest again leaves its allocation alone.
+        is_manifest = isinstance(each, ResourceClaim) and not (
+            each.status.allocation or each.metadata.creation_timestamp
+        )
+        if is_manifest and old and old.spec == each.spec:
+            continue
+        replaced += old is not None and old != each
+        merged[each.kind, name_of(each)] = each
+    if replaced:
+        notes.append(f"{replaced} of the given objects took the place of others of the same name")
+    return list(merged.values())
+
+
+def _remove(snapshot: Snapshot, pods: list[Pod], text: str) -> None:
+    by_uid = {pod.metadata.uid: pod for pod in pods}
+    if not (uids := matching("pod", text, {uid: [str(pod.ref)] for uid, pod in by_uid.items()})):
+        raise NotFoundError(f"there is no pod {text} at that moment, so it cannot be removed.")
+    for uid in uids:
+        remove_pod(snapshot, by_uid[uid])
+
+
+def fit_files(reading: Reading, files: Sequence[Path], added: Sequence[Path], removed: Sequence[str]) -> Outcome:
+    own, extra = ([each for path in paths for each in read_documents(path)] for paths in (files, added))
+    asked = _objects(own, with_workloads=True)
+    used = {
+        (each.metadata.namespace, name) for each in asked if isinstance(each, Pod) for name in each.claim_names.values()
+    }
+    subjects = [
+        each
+        for each in asked
+        if isinstance(each, Pod) or (isinstance(each, ResourceClaim) and name_of(each) not in used)
+    ]
+    if not 0 < len(subjects) <= MAX_SUBJECTS:
+        raise InvalidInputError(
+            f"give between 1 and {MAX_SUBJECTS} pods or claims to fit. These files have {len(subjects)}."
+        )
+    notes = ["the log has no unscheduled pods, templates or network-attached pools, unless they were imported or added"]
+    before = _merged(snapshot_objects(reading.state), _objects(extra, with_workloads=False), notes)
+    objects = _merged(before, [each for each in asked if not isinstance(each, Pod)], notes)
+    snapshot, node = Snapshot.from_objects(objects), _node(reading, objects, own + extra)
+    for text in removed:
+        _remove(snapshot, snapshot.pods(), text)
+    kept = set(map(name_of, snapshot.claims()))  # A claim that is asked about may have gone with its pod.
+    snapshot.add_claims(each for each in subjects if isinstance(each, ResourceClaim) and name_of(each) not in kept)
+    if not snapshot.node_slices(node.name):
+        notes.append(
+            "the node had no slices at that moment. Kubelet wipes them when it starts, until drivers publish again"
+        )
+    knows_cluster = "api" in reading.state.sources and all(gap.source != "api" for gap in reading.gaps)
+    with Selectors() as selectors:
+        fitter = Fitter(snapshot, node, objects, selectors, knows_cluster=knows_cluster)
+        return Outcome(node.name, [fitter.fit(each) for each in subjects], [*notes, NOT_MODELLED])

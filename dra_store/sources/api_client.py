@@ -1,0 +1,131 @@
+"""Lists and watches at the API server.
+
+lightkube reads the kubeconfig and keeps the credentials fresh. Its watch has neither bookmarks nor a read
+timeout, so the requests are our own.
+"""
+
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import anyio
+import httpx2 as httpx
+import msgspec
+import yaml
+from lightkube.config import client_adapter
+from lightkube.config.kubeconfig import KubeConfig
+from lightkube.core.exceptions import ConfigError
+
+from dra_store.errors import InvalidInputError, UnavailableError
+
+Json = dict[str, Any]
+
+REQUESTS_PER_S = 20
+# The API server sends a bookmark about every minute, so a watch that is silent for this long is dead.
+SILENCE_S = 150
+MAX_REPLY_BYTES = 64 << 20
+
+_TIMEOUT_S = 30
+_LONGEST_RETRY_AFTER_S = 300
+
+
+class ApiError(UnavailableError):
+    """`status` is the HTTP status, or zero if there was no answer."""
+
+    def __init__(self, message: str, status: int = 0, retry_after_s: float = 0, *, was_silent: bool = False) -> None:
+        super().__init__(message)
+        self.status, self.retry_after_s, self.was_silent = status, retry_after_s, was_silent
+
+
+def _http_client(kubeconfig: Path | None) -> httpx.AsyncClient:
+    try:
+        config = (KubeConfig.from_file(kubeconfig) if kubeconfig else KubeConfig.from_env()).get()
+        if config is None:
+            raise ConfigError("it has no current context")
+        return client_adapter.AsyncClient(config, client_adapter.ConnectionParams(httpx.Timeout(_TIMEOUT_S)))
+    except yaml.YAMLError:  # Its message quotes the file, which holds credentials.
+        problem = "it is not valid YAML"
+    except (ConfigError, OSError) as error:
+        problem = str(error)
+    except (AssertionError, AttributeError, KeyError, TypeError, ValueError, httpx.InvalidURL) as error:
+        problem = f"it is not a complete kubeconfig ({type(error).__name__})"
+    raise InvalidInputError(f"cannot use {kubeconfig or 'the service account or KUBECONFIG'}: {problem}")
+
+
+def check_credentials(kubeconfig: Path | None) -> None:
+    _http_client(kubeconfig)
+
+
+@contextmanager
+def _translating() -> Iterator[None]:
+    try:
+        yield
+    except httpx.ReadTimeout:
+        raise ApiError("the API server fell silent", was_silent=True) from None
+    except (httpx.HTTPError, ConfigError, OSError, msgspec.DecodeError) as error:
+        raise ApiError(f"no answer from the API server: {str(error) or type(error).__name__}") from None
+
+
+async def _require_success(response: httpx.Response) -> None:
+    if response.is_success:
+        return
+    body = await anext(response.aiter_bytes(), b"")
+    try:
+        reason = str(msgspec.json.decode(body, type=Json).get("message", ""))
+    except msgspec.DecodeError:
+        reason = response.reason_phrase
+    retry_after = response.headers.get("Retry-After", "")
+    retry_after_s = min(int(retry_after[:9]), _LONGEST_RETRY_AFTER_S) if retry_after.isdecimal() else 0
+    raise ApiError(
+        f"the API server answered {response.status_code}: {reason[:300]}", response.status_code, retry_after_s
+    )
+
+
+class ApiClient:
+    def __init__(self, kubeconfig: Path | None) -> None:
+        self._http = _http_client(kubeconfig)
+        self._http.headers["User-Agent"] = f"dra-store/{version('dra-store')}"
+        self._next_request_s = 0.0
+
+    async def aclose(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._http.aclose()
+
+    async def _take_turn(self) -> None:
+        turn_s = max(anyio.current_time(), self._next_request_s)
+        self._next_request_s = turn_s + 1 / REQUESTS_PER_S
+        await anyio.sleep_until(turn_s)
+
+    async def get(self, path: str, **parameters: str) -> Json:
+        await self._take_turn()
+        with _translating():
+            async with self._http.stream("GET", path, params=parameters) as response:
+                await _require_success(response)
+                body = bytearray()
+                async for chunk in response.aiter_bytes():
+                    body += chunk
+                    _require_bounded(body)
+            return msgspec.json.decode(body, type=Json)
+
+    async def watch(self, path: str, **parameters: str) -> AsyncGenerator[Json, None]:
+        """Yields an empty event once the watch is open."""
+        await self._take_turn()
+        parameters |= {"watch": "true", "allowWatchBookmarks": "true"}
+        timeout = httpx.Timeout(_TIMEOUT_S, read=SILENCE_S)
+        with _translating():
+            async with self._http.stream("GET", path, params=parameters, timeout=timeout) as response:
+                await _require_success(response)
+                yield {}
+                rest = bytearray()
+                async for chunk in response.aiter_bytes():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    _require_bounded(rest)
+                    for line in filter(None, lines):
+                        yield msgspec.json.decode(line, type=Json)
+
+
+def _require_bounded(body: bytearray) -> None:
+    if len(body) > MAX_REPLY_BYTES:
+        raise ApiError(f"the API server sent more than {MAX_REPLY_BYTES >> 20} MiB at once")

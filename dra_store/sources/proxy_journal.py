@@ -1,0 +1,136 @@
+"""Logs the calls that pass through the proxy. A log that is slow or cannot be written never fails one."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from dra_store.core import events as ev
+from dra_store.core.events import Event, Statement
+from dra_store.core.observe_node import health_changes
+from dra_store.core.state import State
+from dra_store.errors import StoreError
+from dra_store.kubelet_api import dra_health_pb2, dra_v1_pb2
+from dra_store.model.claim_info import Device, DeviceHealth, DeviceId, Health, Ref, each_once, identities
+from dra_store.sources.presence import Presence
+from dra_store.store.store import Store
+
+# A reply waits at most this long for its record, so that a crash cannot lose a result that kubelet has acted on.
+LONGEST_WAIT_S = 0.5
+_MAX_ERROR_CHARACTERS = 2000
+_HEALTH: dict[int, Health] = {dra_health_pb2.HEALTHY: "healthy", dra_health_pb2.UNHEALTHY: "unhealthy"}
+
+
+class Journal:
+    def __init__(self, store: Store, presence: Presence) -> None:
+        self._store, self._presence = store, presence
+        # Claims of which a call went unlogged: the proxy can no longer vouch for them.
+        self._missed: set[str] = set()
+
+    def log(self, events: Callable[[State], Iterable[Event]], claims: Iterable[Ref] = ()) -> asyncio.Future[Any]:
+        """Queues them at once, so that they keep the order of the calls."""
+
+        def statements(state: State) -> list[Statement]:
+            return [("proxy", event) for event in events(state)]
+
+        def note_failure(written: asyncio.Future[Any]) -> None:
+            if error := written.exception():
+                self._missed.update(claim.uid for claim in claims if claim.uid in self._store.state.claims)
+                self._presence.lose(f"calls were forwarded but not logged: {error}")
+
+        try:
+            written = self._store.committer.submit(lambda group: group.observe([statements]))
+        except StoreError as error:
+            written = asyncio.get_running_loop().create_future()
+            written.set_exception(error)
+        written.add_done_callback(note_failure)
+        return written
+
+    async def report(self) -> None:
+        """Ends a gap once the log can be written again."""
+        missed = sorted(self._missed)
+
+        def disown(state: State) -> list[Statement]:
+            claims = (state.claims[uid] for uid in missed if state.claim_account(uid, "proxy").drivers)
+            return [("proxy", ev.ClaimDropped(claim.ref)) for claim in claims]
+
+        with suppress(StoreError):
+            await self._presence.report(*([disown] if missed else ()), is_up=True)
+            self._missed.difference_update(missed)
+
+    def log_health(self, driver: str, message: bytes) -> None:
+        with suppress(DecodeError):
+            reports = [
+                DeviceHealth(
+                    DeviceId(driver, each.device.pool_name, each.device.device_name),
+                    _HEALTH.get(each.health, "unknown"),
+                    each.message[:_MAX_ERROR_CHARACTERS],
+                )
+                for each in dra_health_pb2.NodeWatchResourcesResponse.FromString(message).devices
+            ]
+            if health_changes(self._store.state, "proxy", reports, driver):
+                self.log(lambda state: health_changes(state, "proxy", reports, driver))
+
+
+class Call:
+    """One prepare or unprepare, logged as begun when this is made."""
+
+    def __init__(self, journal: Journal, driver: str, request: bytes, *, prepares: bool) -> None:
+        self._journal, self._driver, self._prepares = journal, driver, prepares
+        self._started_s = time.perf_counter()
+        self._claims: list[Ref] = []
+        self._first_attempt = 0
+        with suppress(DecodeError):  # Both requests have this shape.
+            listed = dra_v1_pb2.NodePrepareResourcesRequest.FromString(request).claims
+            self._claims = [Ref(each.uid, each.namespace, each.name) for each in listed]
+        self._began = journal.log(self._beginnings, self._claims) if self._claims else None
+
+    def _beginnings(self, state: State) -> list[Event]:
+        self._first_attempt = state.sequence + 1
+        kind = ev.PrepareBegan if self._prepares else ev.UnprepareBegan
+        return [kind(claim, self._driver, attempt) for attempt, claim in enumerate(self._claims, self._first_attempt)]
+
+    def end(self, reply: bytes = b"", error: str = "") -> asyncio.Future[Any] | None:
+        if self._began is None:
+            return None
+        began, duration_s = self._began, time.perf_counter() - self._started_s
+        results: Any = {}
+        try:
+            kind = (
+                dra_v1_pb2.NodePrepareResourcesResponse if self._prepares else dra_v1_pb2.NodeUnprepareResourcesResponse
+            )
+            results = kind.FromString(reply).claims
+        except DecodeError:
+            error = "the driver's reply could not be read"
+
+        def endings(state: State) -> Iterable[Event]:
+            was_logged = not (began.done() and began.exception())
+            for attempt, claim in enumerate(self._claims, self._first_attempt):
+                result = results.get(claim.uid)
+                problem = error or (result.error if result else "the driver's reply leaves this claim out")
+                yield self._ending(state, claim, attempt if was_logged else 0, result, problem, duration_s)
+
+        return self._journal.log(endings, self._claims)
+
+    def _ending(self, state: State, claim: Ref, attempt: int, result: Any, error: str, duration_s: float) -> Event:
+        about = claim, self._driver, attempt
+        if error:
+            kind = ev.PrepareFailed if self._prepares else ev.UnprepareFailed
+            return kind(*about, error[:_MAX_ERROR_CHARACTERS], duration_s=duration_s)
+        if self._prepares:
+            devices = tuple(
+                Device(
+                    each.pool_name,
+                    each.device_name,
+                    each.share_id,
+                    tuple(each.request_names),
+                    tuple(each.cdi_device_ids),
+                )
+                for each in result.devices
+            )
+            return ev.PrepareSucceeded(*about, each_once(devices), duration_s=duration_s)
+        held = state.claim_account(claim.uid, "proxy").drivers.get(self._driver)
+        return ev.UnprepareSucceeded(*about, identities(self._driver, held.devices if held else ()), duration_s)

@@ -1,0 +1,242 @@
+"""Keeps the log within its age and its size. `log/compaction.py` has how old records are replaced."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import TypeVar
+
+import anyio
+import msgspec
+from anyio import to_thread
+
+from dra_store.core.events import LogCompacted
+from dra_store.errors import BeforeHorizonError, DiskFullError, InvalidInputError, StoreError
+from dra_store.log import compaction
+from dra_store.log.directory import BALLAST_BYTES, is_nearly_full, release_ballast_if_full
+from dra_store.log.history import History
+from dra_store.log.moments import At
+from dra_store.log.pages import PAGE_BYTES
+from dra_store.log.reader import FileStorage, open_storage, size_on_disk, wal_of
+from dra_store.log.writer import WAL_BYTES
+from dra_store.store.clock import Instant
+from dra_store.store.committer import Commit
+from dra_store.store.expiry import last_expired
+from dra_store.store.store import Store
+
+T = TypeVar("T")
+
+MIN_BYTES = 8 << 20
+MIN_AGE = timedelta(seconds=1)
+# As shares of the cap. Compaction starts at the second and goes down to the first. If writes outrun it, they
+# wait from the third on; the rest is for a commit that is under way, which is in the WAL and the file at once.
+_GOAL, _START, _HOLD = 0.75, 0.85, 0.92
+_COMMIT_BYTES = 3 << 20
+# Writes take turns with the batches, so this is the longest that one waits.
+_BATCH_BYTES = 128 << 10
+_BATCH_PAGES = 2 * _BATCH_BYTES // PAGE_BYTES
+_LONGEST_WAIT_S = 3600
+_RETRY_S = 5
+
+logger = logging.getLogger(__name__)
+
+
+class Retention(msgspec.Struct, frozen=True):
+    max_age: timedelta = timedelta(days=30)
+    # Of the file and its WAL.
+    max_bytes: int = 512 << 20
+
+    def __post_init__(self) -> None:
+        if self.max_bytes < MIN_BYTES:
+            raise InvalidInputError(f"the log needs at least {MIN_BYTES >> 20}Mi, not {self.max_bytes} bytes.")
+        if self.max_age < MIN_AGE:
+            raise InvalidInputError("the log must keep its records for at least 1s.")
+
+
+class Compacted(msgspec.Struct, frozen=True, kw_only=True):
+    horizon_before: int
+    horizon: int
+    size_bytes_before: int
+    size_bytes: int
+
+
+class Compactor:
+    """`keep_after` gives the last record that has been shipped. Age waits for it; the cap does not."""
+
+    def __init__(self, store: Store, retention: Retention, keep_after: Callable[[], int | None] = lambda: None) -> None:
+        self.retention = retention
+        self._store = store
+        self._committer = store.committer
+        self._writer = store.committer.writer
+        self._keep_after = keep_after
+        self._wal_bytes = min(WAL_BYTES, retention.max_bytes // 16)
+        self._hold_bytes = min(int(retention.max_bytes * _HOLD), retention.max_bytes - _COMMIT_BYTES)
+        self._start_bytes = int(self._hold_bytes * _START / _HOLD)
+        self._goal_bytes = int(self._hold_bytes * _GOAL / _HOLD)
+        self._unmeasured_bytes = 0
+        self._due = anyio.Event()
+        self._one_pass = anyio.Lock()
+        self._last_error = ""
+
+    async def run(self) -> None:
+        self._committer.listeners.append(self._count)
+        interval_s = min(_LONGEST_WAIT_S, self.retention.max_age.total_seconds() / 10)
+        age_due_s = 0.0
+        try:
+            while True:
+                by_age = time.monotonic() >= age_due_s
+                worked = await self._try(by_age=by_age)
+                if by_age and worked:
+                    age_due_s = time.monotonic() + interval_s
+                self._due = anyio.Event()
+                self._committer.hold(False)
+                with anyio.move_on_after(age_due_s - time.monotonic() if worked else _RETRY_S):
+                    await self._due.wait()
+        finally:
+            self._committer.listeners.remove(self._count)
+            self._committer.hold(False)
+
+    async def _try(self, *, by_age: bool) -> bool:
+        try:
+            async with self._one_pass:
+                await self._writer.limit_wal(self._wal_bytes)
+                await self._keep_size()
+                if by_age:
+                    await self._keep_age(self._store.clock())
+        except (StoreError, OSError) as error:
+            if str(error) != self._last_error:
+                logger.error("cannot compact the log: %s", error)
+            self._last_error = str(error)
+            self._refuse_past_cap(f"it cannot be compacted: {error}")
+            return False
+        self._last_error = ""
+        return not self._writer.refusal
+
+    async def compact(self, before: At = None, now: Instant | None = None) -> Compacted:
+        """One pass, now. With `before`, that moment becomes the earliest that is kept, shipped or not."""
+        async with self._one_pass:
+            start = await self._read(lambda history, _: history.extent)
+            await self._writer.limit_wal(self._wal_bytes)
+            if before is not None:
+                with suppress(BeforeHorizonError):
+                    await self._move_horizon(await self._read(lambda history, _: history.resolve(before)))
+            await self._keep_age(now or self._store.clock())
+            await self._keep_size()
+            await self._writer.empty_wal()
+            end = await self._read(lambda history, _: history.extent)
+        return Compacted(
+            horizon_before=start.horizon,
+            horizon=end.horizon,
+            size_bytes_before=start.size_bytes,
+            size_bytes=end.size_bytes,
+        )
+
+    def _count(self, commit: Commit) -> None:
+        # A commit takes a page or two of the WAL, however small it is.
+        self._unmeasured_bytes += commit.size_bytes + PAGE_BYTES
+        if self._unmeasured_bytes >= self._wal_bytes // 8:
+            self._unmeasured_bytes = 0
+            size_bytes = self._footprint_bytes()
+            if size_bytes > self._start_bytes:
+                self._due.set()
+            if size_bytes > self._hold_bytes:
+                self._committer.hold(True)
+
+    def _footprint_bytes(self) -> int:
+        """The WAL counts twice, since it stays while it is copied into the file."""
+        with suppress(OSError):
+            return size_on_disk(self._writer.path) + wal_of(self._writer.path).stat().st_size
+        return 0
+
+    def _refuse_past_cap(self, cause: str) -> None:
+        is_past = self._footprint_bytes() > self._hold_bytes
+        self._writer.refusal = f"{self._writer.path} has reached its size limit, and {cause}" if is_past else ""
+
+    async def _read(self, read: Callable[[History, FileStorage], T]) -> T:
+        """In a thread of its own, so that a queue of replays cannot keep compaction waiting."""
+        heartbeat = self._store.heartbeat()
+
+        def run() -> T:
+            with open_storage(self._store.directory) as storage:
+                history = History(storage)
+                history.end_at(heartbeat)
+                return read(history, storage)
+
+        return await to_thread.run_sync(run)
+
+    async def _keep_age(self, now: Instant) -> None:
+        through = await self._read(lambda history, _: last_expired(history, now, self.retention.max_age))
+        shipped = self._keep_after()
+        await self._move_horizon(through if shipped is None else min(through, shipped))
+
+    async def _keep_size(self) -> None:
+        self._writer.refusal = ""
+        await self._delete()  # What a crash or an error left behind.
+        if self._footprint_bytes() > self._start_bytes:
+            while through := await self._read(self._horizon_for_size):
+                if (shipped := self._keep_after()) is not None and shipped < through:
+                    logger.warning("the size limit drops records %d to %d unshipped", shipped + 1, through)
+                await self._move_horizon(through)
+            if not await self._writer.empty_wal():
+                self._refuse_past_cap("a long read by another program keeps its WAL from being emptied.")
+        has_room = await self._read(lambda _, storage: compaction.stored_bytes(storage)) < self._hold_bytes
+        if self._committer.room_for_private and not has_room:
+            logger.error("the live state alone fills the log's size limit, so new private data is refused")
+        self._committer.room_for_private = has_room
+
+    def _horizon_for_size(self, history: History, storage: FileStorage) -> int:
+        excess_bytes = compaction.stored_bytes(storage) + 2 * self._wal_bytes - self._goal_bytes
+        if excess_bytes <= 0:
+            return 0
+        # A new base costs as much as the whole state, so it has to buy a fair amount.
+        least_bytes = (self._start_bytes - self._goal_bytes) // 4
+        extent = history.extent
+        through, size_bytes = compaction.record_after_bytes(
+            storage, extent.horizon + 1, extent.head, max(excess_bytes, least_bytes)
+        )
+        return through if size_bytes >= least_bytes else 0
+
+    async def _move_horizon(self, through: int) -> None:
+        base = await self._read(
+            lambda history, _: (
+                compaction.new_base_despite_damage(history, through) if through > history.extent.horizon else None
+            )
+        )
+        if base is None:
+            return
+        event = LogCompacted(base.sequence, base.checksum.hex())
+        with self._room():
+            await self._committer.submit(
+                lambda group: group.observe([lambda state: [("store", event)]]),
+                weight=0,
+                also=compaction.switch_to(base),
+                urgent=True,
+            )
+            await self._delete()
+        logger.info("compacted the log", extra={"horizon": base.sequence})
+
+    async def _delete(self) -> None:
+        batches = await self._read(lambda _, storage: list(compaction.deletions(storage, _BATCH_BYTES)))
+        for deletion in batches:
+            await self._shrink(deletion)
+        unused = await self._read(lambda _, storage: compaction.free_pages(storage))
+        for _ in range(unused // _BATCH_PAGES):
+            await self._shrink("")
+
+    async def _shrink(self, deletion: str) -> None:
+        with self._room() as is_tight, anyio.CancelScope(shield=True):
+            await self._writer.shrink(deletion, _BATCH_PAGES)
+            if is_tight:
+                with suppress(DiskFullError):  # The file may have to shrink further before the WAL fits in it.
+                    await self._writer.empty_wal()
+        if self._footprint_bytes() <= self._hold_bytes:
+            self._committer.hold(False)
+
+    @contextmanager
+    def _room(self) -> Iterator[bool]:
+        """Deleting takes room before it gives any. Yields whether the disk is nearly full."""
+        is_tight = is_nearly_full(self._store.directory)
+        if is_tight:
+            release_ballast_if_full(self._store.directory, BALLAST_BYTES)
+        yield is_tight

@@ -1,0 +1,1 @@
+"""Checks manifests as the API server would, and reports every problem."""

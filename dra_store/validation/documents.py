@@ -1,0 +1,63 @@
+"""Picks the rules for a document, and compiles its selectors."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dra_store.errors import InvalidInputError
+from dra_store.model.claims import CelExpression
+from dra_store.model.decode import decode_object, model_of
+from dra_store.simulate.cel.selectors import Selectors
+from dra_store.validation import claims, pods, prototype, slices
+from dra_store.validation.fields import LABEL, LABEL_KEY, LABEL_VALUE, SUBDOMAIN, Field, Remark, Sheet
+
+_SHIPPED: dict[str, Callable[[Field], None]] = {
+    "ResourceClaim": claims.claim,
+    "ResourceClaimTemplate": claims.template,
+    "DeviceClass": claims.device_class,
+    "ResourceSlice": slices.resource_slice,
+    "Pod": pods.pod,
+}
+_PROTOTYPE: dict[str, Callable[[Field], None]] = {
+    "ResourceClaim": prototype.claim,
+    "ResourceClaimTemplate": prototype.template,
+    "DeviceClass": prototype.device_class,
+    "ResourcePool": prototype.pool,
+    "Quota": prototype.quota,
+    "Pod": pods.pod,
+}
+
+
+def _metadata(metadata: Field) -> None:
+    if not metadata["generateName"].text():
+        metadata["name"].required()
+    metadata["name"].text(SUBDOMAIN)
+    metadata["namespace"].text(LABEL)
+    for label in metadata["labels"].entries(LABEL_KEY):
+        label.text(LABEL_VALUE)
+
+
+def _remark(error: InvalidInputError) -> Remark:
+    return Remark(error.facts.get("field", ""), error.facts.get("problem", str(error)))
+
+
+def remarks_on(content: dict[str, Any], minor: int, selectors: Selectors) -> list[Remark] | None:
+    """None for an unrelated kind."""
+    try:
+        if model_of(content) is None:
+            return None
+    except InvalidInputError as error:
+        return [_remark(error)]
+    sheet = Sheet(minor, content["apiVersion"])
+    document, is_prototype = Field(content, "", sheet), sheet.api_version.endswith("v1alpha2")
+    _metadata(document["metadata"])
+    (_PROTOTYPE if is_prototype else _SHIPPED)[content["kind"]](document)
+    document.no_others("apiVersion", "kind", "status")
+    for path, text in sheet.expressions:
+        if failure := selectors.check(CelExpression(text.encode(errors="replace").decode(), is_prototype)):
+            sheet.remarks.append(Remark(path, failure.message, "unchecked" if failure.kind == "undecided" else "error"))
+    if all(each.severity != "error" for each in sheet.remarks):
+        try:
+            decode_object(content)
+        except InvalidInputError as error:
+            sheet.remarks.append(_remark(error))
+    return list(dict.fromkeys(sheet.remarks))

@@ -1,0 +1,184 @@
+"""ResourceSlices."""
+
+from itertools import pairwise
+
+from dra_store.model.quantity import Quantity
+from dra_store.simulate.semver import parse_version
+from dra_store.validation.claims import is_flat
+from dra_store.validation.fields import DRIVER, LABEL, LABEL_KEY, LABEL_VALUE, POOL, QUALIFIED, SUBDOMAIN, Field, unique
+
+_PLACES = ("nodeName", "nodeSelector", "allNodes")
+_LISTS = ("ints", "bools", "strings", "versions")
+
+Counters = dict[str, set[str]]
+
+
+def version(field: Field) -> None:
+    if isinstance(field.value, str):
+        try:
+            parse_version(field.value)
+        except ValueError as error:
+            field.fail(str(error))
+    field.text(longest=64)
+
+
+def _attribute(attribute: Field) -> None:
+    attribute.one_of("int", "bool", "string", "version", *(_LISTS if attribute.sheet.minor >= 36 else ()))
+    attribute["int"].integer()
+    attribute["bool"].flag()
+    attribute["string"].text(longest=64)
+    version(attribute["version"])
+    attribute.no_others()
+
+
+def _node_selector(selector: Field) -> None:
+    terms = selector["nodeSelectorTerms"].items()
+    if len(terms) != 1:
+        selector["nodeSelectorTerms"].fail("must have exactly one term")
+    for term in terms:
+        for each in term["matchExpressions"].items():
+            each["key"].required().text(LABEL_KEY)
+            operator = each["operator"].required().choice("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
+            count = len([value.text(LABEL_VALUE) for value in each["values"].items()])
+            if {"In": count == 0, "NotIn": count == 0, "Gt": count != 1, "Lt": count != 1}.get(operator, count > 0):
+                each["values"].fail(f"cannot have {count} entries with the operator {operator:.20}")
+        for each in term["matchFields"].items():
+            each["key"].required().choice("metadata.name")
+            each["operator"].required().choice("In", "NotIn")
+            if len([value.text(SUBDOMAIN) for value in each["values"].items()]) != 1:
+                each["values"].fail("must have exactly one entry")
+
+
+def _place(holder: Field, *names: str) -> None:
+    """Where devices can be used. The older versions take "" and false for unset."""
+    holder.one_of(*names, empty=("", False) if is_flat(holder) else ())
+    holder["nodeName"].text(SUBDOMAIN)
+    for name in names:
+        if name in ("allNodes", "perDeviceNodeSelection"):
+            holder[name].flag()
+        if holder[name].value in ("", False) and not is_flat(holder):
+            holder[name].fail("must be left out rather than be empty or false")
+    if holder["nodeSelector"]:
+        _node_selector(holder["nodeSelector"])
+
+
+def _valid_range(allowed: Field, default: Quantity | None, total: Quantity) -> None:
+    least, most, step = allowed["min"].required().quantity(), allowed["max"].quantity(), allowed["step"].quantity()
+    if least is None:
+        return
+    for name, amount in (("min", least), ("max", most), ("step", step and least + step)):
+        if amount is not None and not least <= amount <= total:
+            allowed[name].fail(f"must keep the range between min and the capacity, {total}")
+    if default is not None and not least <= default <= (default if most is None else most):
+        allowed.fail(f"does not include the default, {default}")
+    for amount in (default, most):
+        if amount is not None and step is not None and step.nanos > 0 and (amount - least).nanos % step.nanos:
+            allowed["step"].fail(f"does not lead from min to {amount}")
+
+
+def _request_policy(policy: Field, total: Quantity) -> None:
+    default = policy["default"].quantity()
+    values = [value for each in policy["validValues"].items(10) if (value := each.quantity()) is not None]
+    if values and policy["validRange"]:
+        policy.fail("may have only one of validValues, validRange")
+    if values or policy["validRange"]:
+        policy["default"].required()
+    if any(a >= b for a, b in pairwise(values)) or any(value > total for value in values):
+        policy["validValues"].fail(f"must ascend, up to the capacity, {total}")
+    if values and default is not None and default not in values:
+        policy["validValues"].fail(f"does not include the default, {default}")
+    if policy["validRange"]:
+        _valid_range(policy["validRange"], default, total)
+    policy.no_others()
+
+
+def _capacity(capacity: Field, is_shared: bool) -> None:
+    if capacity.sheet.api_version.endswith("v1alpha3"):
+        capacity.quantity()
+        return
+    total = capacity["value"].quantity()
+    if capacity["requestPolicy"] and not is_shared:
+        capacity["requestPolicy"].fail("needs allowMultipleAllocations")
+    elif capacity["requestPolicy"]:
+        _request_policy(capacity["requestPolicy"], total or Quantity())
+    capacity.no_others()
+
+
+def _counter_names(counters: Field) -> set[str]:
+    for counter in counters.entries(LABEL, 32):
+        counter["value"].quantity()
+    if not counters.value:
+        counters.fail("is required")
+    return set(counters.value) if isinstance(counters.value, dict) else set()
+
+
+def _consumption(uses: Field, counters: Counters) -> int:
+    is_new = uses.sheet.minor >= 35  # Before, the counters had to be in the same slice.
+    entries, count = uses.items(2 if is_new else None), 0
+    unique([each["counterSet"] for each in entries], LABEL)
+    for each in entries:
+        names, known = _counter_names(each["counters"]), counters.get(str(each["counterSet"].value))
+        count += len(names)
+        if not is_new and (known is None or not names <= known):
+            each.fail("names a counter that the slice's sharedCounters lack")
+    uses.at_most(count, None if is_new else 32, "counters")
+    return count
+
+
+def _taints_and_conditions(device: Field) -> None:
+    is_new = device.sheet.minor >= 35
+    for taint in device["taints"].items(16 if is_new else 4):
+        taint["key"].required().text(LABEL_KEY)
+        taint["value"].text(LABEL_VALUE)
+        taint["effect"].required().choice("NoSchedule", "NoExecute", *(["None"] if is_new else ()))
+        taint.no_others("timeAdded")
+    ready, failed = (
+        unique(device[name].items(4), LABEL_KEY) for name in ("bindingConditions", "bindingFailureConditions")
+    )
+    if bool(ready) != bool(failed) or ready & failed:
+        device.fail("bindingConditions and bindingFailureConditions must both be set, and share no entry")
+
+
+def _device(device: Field, counters: Counters, has_own_place: bool) -> int:
+    """Returns how many counters it consumes."""
+    is_shared = device["allowMultipleAllocations"].flag()
+    attributes, capacities = list(device["attributes"].entries(QUALIFIED)), list(device["capacity"].entries(QUALIFIED))
+    device.at_most(len(attributes) + len(capacities), 32, "attributes and capacities")
+    for attribute in attributes:
+        _attribute(attribute)
+    for capacity in capacities:
+        _capacity(capacity, is_shared)
+    if has_own_place:
+        _place(device, *_PLACES)
+    elif any(device[name] for name in _PLACES):
+        device.fail(f"may have {', '.join(_PLACES)} only if the slice has perDeviceNodeSelection")
+    _taints_and_conditions(device)
+    device["bindsToNode"].flag()
+    return _consumption(device["consumesCounters"], counters)
+
+
+def resource_slice(document: Field) -> None:
+    spec, is_new = document["spec"].required(), document.sheet.minor >= 35
+    spec["driver"].required().text(DRIVER)
+    spec["pool"]["name"].required().text(POOL)
+    spec["pool"]["generation"].integer(least=0)
+    spec["pool"]["resourceSliceCount"].integer(least=1)
+    _place(spec, *_PLACES, "perDeviceNodeSelection")
+    sets = spec["sharedCounters"].items(8 if is_new else 32)
+    unique([each["name"] for each in sets], LABEL)
+    counters = {str(each["name"].value): _counter_names(each["counters"]) for each in sets}
+    spec["sharedCounters"].at_most(sum(map(len, counters.values())), None if is_new else 32, "counters")
+    devices, consumed, is_tainted = spec["devices"].items(128), 0, False
+    unique([each["name"] for each in devices], LABEL)
+    for each in devices:
+        body = each["basic"] if is_flat(each) else each
+        consumed += _device(body, counters, spec["perDeviceNodeSelection"].value is True)
+        is_tainted |= bool(body["taints"].value)
+        body.no_others("nodeAllocatableResourceMappings", *_PLACES)
+        each.no_others("nodeAllocatableResourceMappings")
+    spec["devices"].at_most(consumed, 2048 if is_new else 1024, "consumed counters")
+    if is_new and (consumed or is_tainted):
+        spec["devices"].at_most(len(devices), 64, "entries, with taints or counters")
+    if is_new and sets and devices:
+        spec.fail("may have only one of sharedCounters, devices")
+    spec.no_others()

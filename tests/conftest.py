@@ -1,0 +1,42 @@
+import os
+from datetime import timedelta
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.script import Script
+from tests.store_process import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_settings(monkeypatch):
+    """No test may reach a collector, a cluster or a database that the machine is set up for."""
+    for name in list(os.environ):
+        if name.startswith(("OTEL_", "DRA_STORE_", "PG", "KUBERNETES_SERVICE_")) or name == "KUBECONFIG":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def stopped_server(tmp_path):
+    with Server(tmp_path / "data") as server:
+        yield server
+
+
+@pytest.fixture
+def server(stopped_server):
+    stopped_server.start()
+    return stopped_server
+
+
+@pytest.fixture
+def script(tmp_path):
+    return Script(tmp_path / "data", tick=timedelta(milliseconds=100))

@@ -1,0 +1,77 @@
+"""A node on disk for `rescue`: a log of captured steps, and a kubelet directory to break."""
+
+import json
+import shutil
+from datetime import datetime
+from pathlib import Path
+
+import anyio
+from click.testing import CliRunner
+
+from dra_store.cli.main import main
+from dra_store.kubelet.read import read_checkpoint
+from dra_store.model.claim_info import each_once
+from dra_store.sources.importing import import_picture
+from dra_store.sources.pictures import read_picture
+
+CAPTURES = Path(__file__).parents[1] / "captures"
+DRA, ALLOCATED, ACTUATED = "dra_manager_state", "allocated_pods_state", "actuated_pods_state"
+POD_STATUS = "pod_status_manager_state"
+
+
+def step(minor, number):
+    [folder] = (CAPTURES / f"v1.{minor}").glob(f"{number:02}-*")
+    return folder
+
+
+def time_of(folder):
+    return datetime.fromisoformat(json.loads((folder.parent / "times.json").read_text())[folder.name])
+
+
+def pod_uids(folder):
+    items = json.loads((folder / "objects.json").read_text())["items"]
+    return {each["metadata"]["name"]: each["metadata"]["uid"] for each in items if each["kind"] == "Pod"}
+
+
+def contents(path):
+    """What kubelet would load, without the order and the repeats that mean nothing to it."""
+    checkpoint = read_checkpoint(path)
+    claims = {
+        info.claim.name: (set(info.pod_uids), {name: each_once(listed or ()) for name, listed in info.drivers.items()})
+        for info in checkpoint.claims
+    }
+    return claims or checkpoint.pods
+
+
+def dra_store(*arguments):
+    return CliRunner().invoke(main, [str(each) for each in arguments], catch_exceptions=False)
+
+
+class Node:
+    def __init__(self, root):
+        self.data, self.kubelet = root / "data", root / "kubelet"
+
+    def log(self, *paths, time=None):
+        anyio.run(import_picture, self.data, read_picture(paths), time or time_of(paths[0]))
+
+    def become(self, folder):
+        """Kubelet's directory as it was at that step."""
+        shutil.rmtree(self.kubelet, ignore_errors=True)
+        shutil.copytree(folder, self.kubelet, ignore=shutil.ignore_patterns("*.json"))
+        (self.kubelet / "pods").mkdir()
+        for uid in pod_uids(folder).values():
+            (self.kubelet / "pods" / uid).mkdir()
+
+    def reach(self, minor, number):
+        self.log(step(minor, number))
+        self.become(step(minor, number))
+        return step(minor, number)
+
+    def files(self):
+        return {path.name: path.read_bytes() for path in self.kubelet.iterdir() if path.is_file()}
+
+    def rescue(self, *flags):
+        return dra_store("rescue", "--data", self.data, "--kubelet-dir", self.kubelet, *flags)
+
+    def plan(self, *flags):
+        return {each["name"]: each for each in json.loads(self.rescue("-o", "json", *flags).stdout)["files"]}
