@@ -31,7 +31,11 @@ def _names(devices: Iterable[Device | DeviceId]) -> str:
 
 def _step(event: ev.DriverEvent, detail: str = "") -> str:
     driver = f", {event.driver}" if event.driver else ""
-    return f"{event.claim}{driver}: {detail}" if detail else f"{event.claim}{driver}"
+    duration_s = getattr(event, "duration_s", None)
+    took = (
+        "" if duration_s is None else f", after {duration_s:.3g}s" if duration_s < 100 else f", after {duration_s:.0f}s"
+    )
+    return f"{event.claim}{driver}{took}: {detail}" if detail else f"{event.claim}{driver}{took}"
 
 
 def _seen(event: ev.ObjectSeen) -> str:

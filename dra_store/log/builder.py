@@ -48,4 +48,5 @@ def building(path: Path, log_id: str) -> Iterator[Builder]:
     with Translating(path), closing(sqlite3.connect(path, isolation_level=None)) as connection:
         connection.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")
         yield Builder(connection, log_id)
-        connection.executescript("COMMIT; PRAGMA journal_mode = WAL")
+        connection.commit()
+        connection.execute("PRAGMA journal_mode = WAL")

@@ -31,6 +31,7 @@ class Found(NamedTuple):
     detail: str = ""
     # The contents, if they can be believed, whether or not kubelet would load them.
     checkpoint: Checkpoint | None = None
+    modified_ns: int = 0
 
 
 class KubeletDirectory(NamedTuple):
@@ -47,7 +48,8 @@ def _find(path: Path) -> Found:
         checkpoint = read_checkpoint(path)
     except CheckpointError as error:
         return Found(error.problem, error.cause)
-    return Found("damaged" if checkpoint.kubelet_would_refuse else "sound", checkpoint.kubelet_would_refuse, checkpoint)
+    refusal = checkpoint.kubelet_would_refuse
+    return Found("damaged" if refusal else "sound", refusal, checkpoint, path.stat().st_mtime_ns)
 
 
 def read_directory(path: Path) -> KubeletDirectory:

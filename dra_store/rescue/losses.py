@@ -15,7 +15,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from dra_store.core.events import PodLeft, PodRemoved, Record
+from dra_store.core.events import ObjectGone, PodLeft, PodRemoved, Record
 from dra_store.core.state import ClaimState, PodState, State
 from dra_store.core.subjects import EventFilter
 from dra_store.kubelet.export import ExportKind
@@ -29,7 +29,7 @@ def known_pods(state: State) -> set[str]:
     return {*state.pods, *(pod for uid in state.claims for pod in state.claim_account(uid, "kubelet").pod_uids)}
 
 
-def running_pods(state: State, directories: frozenset[str] | None) -> set[str]:
+def running_pods(history: History, state: State, directories: frozenset[str] | None) -> set[str]:
     """The pods that something vouches for, unless they are known to have ended."""
     if directories is not None:
         uids = set(directories)
@@ -37,6 +37,9 @@ def running_pods(state: State, directories: frozenset[str] | None) -> set[str]:
         uids = known_pods(state)  # The source keeps a lost entry only while it takes its pod to be running.
     else:
         uids = {uid for uid, pod in state.pods.items() if pod.object}
+    deletions = EventFilter(pod_uids=tuple(sorted(uids)), types=(ObjectGone.type_name(),))
+    records = history.events(deletions, history.extent.horizon, state.sequence) if uids else ()
+    uids -= {record.event.ref.uid for record in records if isinstance(record.event, ObjectGone)}
     return {uid for uid in uids if not _has_ended(state.pods.get(uid))}
 
 

@@ -85,7 +85,11 @@ def _believable(logged: State, directory: KubeletDirectory, minor: int) -> dict[
     uses_split_files = ALLOCATED_FILE in logged.files and POD_STATUS_FILE not in logged.files
     if minor >= 33 and not uses_split_files and files[ALLOCATED_FILE].condition == "missing":
         names.append(POD_STATUS_FILE)
-    elif minor < 33 and uses_split_files:
+    elif (
+        minor < 33
+        and uses_split_files
+        and not 0 < files[ALLOCATED_FILE].modified_ns < files[POD_STATUS_FILE].modified_ns
+    ):
         names = [DRA_FILE, ALLOCATED_FILE]
     return {name: checkpoint for name in names if (checkpoint := files[name].checkpoint)}
 
@@ -106,7 +110,7 @@ class _Planner:
         self.gaps = history.gaps(now, self.logged)
         self.releases = (minor, minor) if minor else last_seen_releases(self.logged, directory)
         self.minor = self.releases[0]
-        self.running = running_pods(self.logged, directory.pod_uids)
+        self.running = running_pods(history, self.logged, directory.pod_uids)
         self.state = self.logged.copy()
         self.believed = _believable(self.logged, directory, self.minor)
         for name, checkpoint in self.believed.items():

@@ -101,6 +101,22 @@ class Cluster:
     def wait_ready(self, *names):
         self.kubectl("wait", "--for=condition=Ready", f"--timeout={PATIENCE_S}s", "pod", *names)
 
+    def nudge(self, *names):
+        """Kubelet retries a pod when it changes, which saves waiting a minute for its next round."""
+        self.kubectl("annotate", "--overwrite", "pod", *names, f"nudged={time.time()}")
+
+    def running_containers(self):
+        return {
+            item["metadata"]["name"]: (status["containerID"], status["restartCount"])
+            for item in self.get("pods")["items"]
+            for status in item["status"].get("containerStatuses", ())
+            if "running" in status["state"]
+        }
+
+    def unprepared(self, driver=GPU):
+        calls = self.calls(driver, "NodeUnprepareResources")
+        return {claim["name"] for call in calls for claim in call["request"]["claims"]}
+
     def delete_pods(self, *names):
         self.kubectl("delete", f"--timeout={PATIENCE_S}s", "pod", *names)
 

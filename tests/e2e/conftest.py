@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.cluster import HERE, Cluster, run
+from tests.e2e.store import LabStore
 
 # Long enough for the first test to download Kubernetes.
 TIMEOUT_S = 1200
@@ -43,3 +44,8 @@ def cluster(kubernetes_version, tmp_path):
         if (lab.directory / "log").exists():
             print("The lab's logs are in", shutil.move(lab.directory / "log", tmp_path / "lab-log"))
         shutil.rmtree(lab.directory)
+
+
+@pytest.fixture
+def store(cluster):
+    return LabStore(cluster)

@@ -3,18 +3,15 @@
 import json
 import shutil
 from datetime import datetime
-from pathlib import Path
 
 import anyio
-from click.testing import CliRunner
 
-from dra_store.cli.main import main
 from dra_store.kubelet.read import read_checkpoint
 from dra_store.model.claim_info import each_once
 from dra_store.sources.importing import import_picture
 from dra_store.sources.pictures import read_picture
+from tests.tools import CAPTURES, dra_store
 
-CAPTURES = Path(__file__).parents[1] / "captures"
 DRA, ALLOCATED, ACTUATED = "dra_manager_state", "allocated_pods_state", "actuated_pods_state"
 POD_STATUS = "pod_status_manager_state"
 
@@ -41,10 +38,6 @@ def contents(path):
         for info in checkpoint.claims
     }
     return claims or checkpoint.pods
-
-
-def dra_store(*arguments):
-    return CliRunner().invoke(main, [str(each) for each in arguments], catch_exceptions=False)
 
 
 class Node:

@@ -153,5 +153,5 @@ def test_the_state_is_as_old_as_the_first_gap_that_runs_up_to_now(node):
     plan = node.plan()[DRA]
 
     assert plan["as_of"] == after(100).isoformat().replace("+00:00", "Z")
-    assert [gap["reason"] for gap in plan["gaps"]][:2] == ["the store was stopped", "damaged"]
+    assert [gap["reason"] for gap in plan["gaps"]] == ["the store was stopped", "the store is not running", "damaged"]
     assert "Gap: kubelet was not observed from" in node.rescue().stdout

@@ -1,7 +1,6 @@
 """A real store with its telemetry, a gRPC server that it observes, and collectors on loopback."""
 
 import http.client
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
@@ -10,17 +9,14 @@ from types import SimpleNamespace
 
 import anyio
 import grpc
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
 from dra_store.store.store import Settings, open_store
 from dra_store.telemetry.setup import open_telemetry
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+from tests.tools import free_port
 
 
 def fetch(port, path, method="GET"):
@@ -72,10 +68,16 @@ class Collected:
         self.endpoint = ""
         self.resource_spans = []
         self.resource_metrics = []
+        self.log_records = []
 
     def take(self, path, body):
         if "trace" in path:
             self.resource_spans += ExportTraceServiceRequest.FromString(body).resource_spans
+        elif "logs" in path:
+            scopes = (
+                scope for each in ExportLogsServiceRequest.FromString(body).resource_logs for scope in each.scope_logs
+            )
+            self.log_records += [record for scope in scopes for record in scope.log_records]
         else:
             self.resource_metrics += ExportMetricsServiceRequest.FromString(body).resource_metrics
         return b""
