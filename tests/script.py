@@ -10,6 +10,7 @@ from dra_store.core.observe_api import object_changes, object_ending
 from dra_store.core.observe_node import claim_list_changes, sizing_changes
 from dra_store.errors import StoreError
 from dra_store.log.builder import building
+from dra_store.log.heartbeat import Heartbeat, write_heartbeat
 from dra_store.model.claim_info import Device, Ref
 from dra_store.model.decode import decode_object
 from dra_store.model.quantity import Quantity
@@ -157,7 +158,12 @@ class Script:
         return self.do(cmd.Prepare(claim=ref(claim), driver=driver, devices=devices or (device(),), **fields))
 
     def finish(self):
+        """Its sources count as watched for another month, in which nothing happened."""
         self._stack.close()
+        if not (self.data / "head.json").exists():
+            seen = dict.fromkeys(self.state.sources, self.now + timedelta(days=30))
+            head = (self._builder.log_id, self.state.sequence, self._builder.checksum.hex())
+            write_heartbeat(self.data, Heartbeat(*head, self.now, False, seen))
         return self.data
 
     def run(self, *arguments):

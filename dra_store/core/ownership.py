@@ -81,7 +81,7 @@ def require_free(context: Context, claim: Ref, driver: str, devices: tuple[Devic
 
 
 def _refusal(context: Context, claim: Ref, device: DeviceId, holder: ClaimState, held: Preparation) -> Exception:
-    pods = some_pods([name_pod(context.state, holder, uid) for uid in pods_of(holder)])
+    pods = some_pods([name_pod(context.state, holder, uid) for uid in pods_of(holder) or holder.ties])
     since = format_time(held.held_since or held.since)
     error = DeviceBusyError(
         f"cannot prepare {claim}: claim {holder.ref} has held {device} since {since}"

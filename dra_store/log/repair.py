@@ -68,7 +68,8 @@ class _Plan:
         self.parent_id = self._parent_id()
         self.base, self.start = self._beginning()
         self.losses: list[Loss] = []
-        self.saved, self.last = 0, self._last_and_losses()
+        self.saved = 0
+        self.last = self._last_and_losses()
         self._lose_the_end(directory, known_head)
 
     def _parent_id(self) -> str:

@@ -25,7 +25,7 @@ def rare_events(script):
     script.see("kubelet", ev.DeviceHealthChanged(gpu, "unhealthy", "hot"), ev.ResizeStatusChanged(ref("p")))
     script.see("api", ev.DeviceIdentified(gpu, ("GPU-1",)), ev.PodPrepareFailed(ref("p"), "no", 2, now, now))
     script.see("proxy", ev.SourceRetired())
-    script.see("store", ev.ClockStepped(now))
+    script.see("store", ev.ClockStepped(now), ev.LogCreated("its-parent"), ev.NodeNamed("lab-node"))
     script.reboot()
     script.do(cmd.Adopt(driver="new.example.com"))
     for begin in (cmd.BeginPrepare, cmd.BeginUnprepare):

@@ -38,7 +38,7 @@ def test_grpcurl_needs_only_reflection(server):
         claims = call("dra_store.v1.ReadService/ListClaims", moment).get("claims", [])
         pods = call("dra_store.v1.ReadService/ListPods", moment).get("pods", [])
         return (
-            [consumer["name"] for claim in claims for consumer in claim.get("reservedFor", ())],
+            [consumer["name"] for claim in claims for consumer in claim.get("reserved_for", ())],
             [driver["phase"] for claim in claims for driver in claim.get("drivers", ())],
             [pod["allocated"]["containers"]["main"]["requests"]["cpu"] for pod in pods],
         )

@@ -2,9 +2,9 @@
 
 import pytest
 
-from dra_store.core.events import PrepareSucceeded
+from dra_store.core.events import StateFileUnreadable
 from dra_store.v1 import writes_pb2
-from tests.script import GPU, device, ref
+from tests.script import GPU, ref
 from tests.telemetry.harness import Scrape, attributes, collector, fetch
 from tests.tools import free_port, wait_until
 
@@ -49,21 +49,14 @@ def test_a_dead_collector_fails_no_call_and_no_shutdown(stopped_server):
 
 
 def test_findings_become_metrics(script, stopped_server):
-    script.proxy(PrepareSucceeded, "late", attempt=1, devices=(device(),))
+    script.see("kubelet", StateFileUnreadable("dra_manager_state", "damaged"))
     script.finish()
     port = free_port()
-    stopped_server.start(
-        "--http",
-        f"127.0.0.1:{port}",
-        "--kubelet-dir",
-        script.data.parent,
-        "--proxy-registry",
-        script.data / "r",
-        "--retention-age",
-        "36000d",
-    )
+    stopped_server.start("--http", f"127.0.0.1:{port}", "--retention-age", "36000d")
 
     wait_until(
-        lambda: Scrape(fetch(port, "/metrics")[1]).series("dra_store_findings", rule="illegal-order", severity="error")
+        lambda: Scrape(fetch(port, "/metrics")[1]).series(
+            "dra_store_findings", rule="unreadable-state-file", severity="error"
+        )
     )
     assert fetch(port, "/readyz")[0] == 200
