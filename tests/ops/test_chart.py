@@ -1,0 +1,109 @@
+"""The chart as helm renders it. tests/e2e gives it to a real API server."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from dra_store.cli.commands.serve import command as serve
+from dra_store.core import events as ev
+from tests.e2e.store import chart, helm
+from tests.script import GPU, device, ref
+from tests.telemetry.harness import Scrape, fetch
+from tests.tools import ROOT, free_port, require_program, wait_until
+
+MONITORING = ROOT / "ops/chart/monitoring"
+EVERYTHING = (
+    "kubelet.root=/data/kubelet",
+    "proxy.enabled=true",
+    f"proxy.drivers={{{GPU}}}",
+    "retention.age=7d",
+    "retention.size=1Gi",
+    "hardwareAttributes={serial}",
+    "shipping.url=postgresql://node@db/fleet",
+    "shipping.private=true",
+    "otlp.endpoint=http://collector:4317",
+    "otlp.events=true",
+    "monitoring.prometheusRule=true",
+)
+
+
+def rendered(*values):
+    require_program("helm")
+    return {each["kind"]: each for each in yaml.safe_load_all(chart(*values)) if each}
+
+
+@pytest.mark.parametrize("values", [(), EVERYTHING])
+def test_serve_takes_the_charts_arguments_and_sees_no_secrets(values):
+    pod = rendered(*values)["DaemonSet"]["spec"]["template"]["spec"]
+    [store], root = pod["containers"], "/data/kubelet" if values else "/var/lib/kubelet"
+    mounts = {each["mountPath"]: each for each in store["volumeMounts"]}
+
+    arguments = [each.replace("$(NODE_NAME)", "node-1") for each in store["args"][1:]]
+    assert serve.make_context("serve", ["--data", "data", *arguments]).params["node"] == "node-1"
+    assert (mounts[root]["readOnly"], mounts[root]["mountPropagation"]) == (True, "HostToContainer")
+    assert all(mounts[f"{root}/{name}"]["name"].startswith("mask") for name in ("pods", "pki"))
+    assert store["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+
+
+def test_the_rights_are_only_to_read():
+    require_program("helm")
+    helm("lint", ROOT / "ops/chart", "--set", "image.repository=x")
+
+    assert {verb for rule in rendered()["ClusterRole"]["rules"] for verb in rule["verbs"]} == {"list", "watch"}
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ("socketDir=/var/lib/dra-store/run", "must be outside"),
+        ("shipping.url=postgresql://a:b@db/x", "holds a password"),
+        ("proxy.enabled=true", "needs proxy.drivers"),
+    ],
+)
+def test_harmful_values_are_refused(value, words):
+    with pytest.raises(RuntimeError, match=words):
+        rendered(value)
+
+
+def test_the_alerts_fire_when_they_should():
+    done = subprocess.run(
+        [require_program("promtool"), "test", "rules", "alerts_test.yaml"],
+        cwd=ROOT / "tests/ops",
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_alerts_and_dashboard_use_only_metrics_that_the_store_has(script, stopped_server, tmp_path):
+    script.see("kubelet", ev.StateFileUnreadable("allocated_pods_state", "damaged"))
+    script.finish()
+    port = free_port()
+    options = (
+        "--http",
+        f"127.0.0.1:{port}",
+        "--kubelet-dir",
+        tmp_path,
+        "--ship-to",
+        f"postgresql://127.0.0.1:{free_port()}/none",
+    )
+    with stopped_server.start(*options).client() as client:
+        client.adopt(GPU)
+        for name in "ab":
+            with client.preparing(ref(name), GPU, [device(name)]):
+                pass
+        with client.unpreparing(ref("a"), GPU):
+            pass
+    texts = (MONITORING / "alerts.yaml").read_text() + json.dumps(
+        json.loads((MONITORING / "dashboard.json").read_text())
+    )
+    wait_until(lambda: "dra_store_findings{" in fetch(port, "/metrics")[1])
+
+    assert set(re.findall(r"\bdra_store_\w+", texts)) <= {
+        each.name for each in Scrape(fetch(port, "/metrics")[1]).samples
+    }

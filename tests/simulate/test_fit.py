@@ -1,0 +1,207 @@
+"""What `fit` says. tests/e2e/test_scheduler.py checks that the scheduler agrees."""
+
+import json
+
+import pytest
+
+from dra_store.manifests import read_documents
+from dra_store.model.decode import decode_object
+from tests.script import GPU, NODE, claim_object, pod_object
+from tests.tools import REFERENCE, answer, dra_store, import_steps
+
+V1, PROTOTYPE = "resource.k8s.io/v1", "resource.k8s.io/v1alpha2"
+
+
+def made(kind, name, version=V1, **fields):
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": "ml"}, **fields}
+
+
+def gpus(*devices, name="slice", **spec):
+    spec = {"driver": GPU, "nodeName": NODE, "pool": {"name": NODE, "resourceSliceCount": 1}, "devices": devices} | spec
+    return made("ResourceSlice", name, spec={key: value for key, value in spec.items() if value is not None})
+
+
+def gpu(number, numa=0, **fields):
+    return {"name": f"gpu-{number}", "attributes": {"numa": {"int": numa}}, **fields}
+
+
+def asking(*requests, name="wanted", **devices):
+    exact = [
+        {"name": f"r{number}", "exactly": {"deviceClassName": GPU, **each}} for number, each in enumerate(requests)
+    ]
+    return made("ResourceClaim", name, spec={"devices": {"requests": exact, **devices}})
+
+
+def selecting(expression):
+    return {"selectors": [{"cel": {"expression": expression}}]}
+
+
+@pytest.fixture
+def fit(script, tmp_path):
+    def run(stock, asked, *options):
+        if stock:
+            script.api(made("DeviceClass", GPU), *stock)
+        (tmp_path / "asked.json").write_text(json.dumps(asked))
+        result = script.run("fit", tmp_path / "asked.json", "-o", "json", *options)
+        verdicts = json.loads(result.stdout)["items"]
+        assert result.exit_code == max(
+            ["fits", "does-not-fit", "could-not-decide"].index(each["answer"]) for each in verdicts
+        )
+        return verdicts
+
+    return run
+
+
+def test_a_past_moment_says_who_held_the_devices_and_whether_removing_a_pod_would_do(tmp_path):
+    data, at = ("--data", tmp_path / "data"), ("--at", import_steps(tmp_path / "data", 34, last=5)[3][2])
+    count = 1 + sum(not each["holders"] for each in answer("devices", *data, *at, "--driver", GPU)["items"])
+    template = made("ResourceClaimTemplate", "gpus", spec={"spec": asking({"count": count})["spec"]})
+    pod = pod_object("new")
+    pod["spec"]["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": "gpus"}]
+    (tmp_path / "pod.json").write_text(json.dumps([template, pod]))
+    command = ("fit", tmp_path / "pod.json", *data, *at)
+
+    refused = dra_store(*command)
+    assert refused.exit_code == 1
+    for words in (
+        "-5  is allocated to another claim",
+        f"class {GPU}: device.driver",
+        "held by default/mixed for two-drivers",
+    ):
+        assert words in refused.stdout
+    assert "CPU, memory" in refused.stderr
+    assert dra_store(*command, "--remove-pod", "share-a").exit_code == 1, "share-b still has that claim"
+    assert dra_store(*command, "--remove-pod", "share-a", "--remove-pod", "share-b").exit_code == 0
+
+
+def test_each_condition_is_counted(fit):
+    tainted = gpu(2, taints=[{"key": "broken", "effect": "NoSchedule"}])
+    stock = [gpus(gpu(0), gpu(1, numa=1), tainted, gpu(3)), claim_object("other", "p")]
+
+    [verdict] = fit(stock, [asking({"count": 2, **selecting(f'device.attributes["{GPU}"].numa == 0')})])
+
+    [request] = verdict["requests"]
+    assert [each["devices"] for each in request["removed"]] == [1, 1, 1]
+    assert (request["devices"], request["left"], request["needs"], request["holders"][0]["pods"]) == (4, 1, 2, ["p"])
+
+
+def test_a_constraint_that_cannot_be_met_is_named(fit):
+    [verdict] = fit([gpus(gpu(0), gpu(1, numa=1))], [asking({}, {}, constraints=[{"matchAttribute": f"{GPU}/numa"}])])
+
+    assert f"cannot meet matchAttribute {GPU}/numa" in verdict["reason"]
+
+
+def test_pods_are_fitted_in_turn_and_like_devices_are_not_tried_in_every_order(fit):
+    replicas = {
+        "replicas": 2,
+        "template": pod_object("x") | {"spec": {"resourceClaims": [{"name": "g", "resourceClaimTemplateName": "t"}]}},
+    }
+    template = made("ResourceClaimTemplate", "t", spec={"spec": asking(*[{}] * 20)["spec"]})
+
+    verdicts = fit([gpus(*map(gpu, range(39)))], [template, made("Deployment", "job", "apps/v1", spec=replicas)])
+
+    assert [(each["name"], each["answer"]) for each in verdicts] == [("ml/job-0", "fits"), ("ml/job-1", "does-not-fit")]
+
+
+def test_running_out_of_a_budget_is_never_does_not_fit(fit):
+    distinct = [gpu(number, numa=number) for number in range(16)]
+    crowded = asking(*[{}] * 17, constraints=[{"distinctAttribute": f"{GPU}/numa"}], name="crowded")
+    endless = "".join(f"lists.range(200).all(x{n}, " for n in range(6)) + "true" + ")" * 6
+
+    verdicts = fit([gpus(*distinct)], [crowded, asking(selecting(endless))])
+
+    assert [each["answer"] for each in verdicts] == ["could-not-decide"] * 2
+
+
+def test_what_the_log_cannot_know_is_asked_for(fit, tmp_path):
+    term = {"matchExpressions": [{"key": "rack", "operator": "In", "values": ["7"]}]}
+    remote = gpus(gpu(0), nodeName=None, nodeSelector={"nodeSelectorTerms": [term]})
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE, "labels": {"rack": "7"}}}
+    (tmp_path / "node.json").write_text(json.dumps(node))
+
+    assert [each["reason"][-6:] for each in fit([remote], [asking({})])] == ["--add."]
+    assert "claim ml/absent is not known" in fit([], [pod_object("p", ["absent"])])[0]["reason"]
+    [verdict] = fit([], [asking({})], "--add", tmp_path / "node.json")
+    assert verdict["claims"][0]["status"]["allocation"]["nodeSelector"] == {"nodeSelectorTerms": [term]}
+
+
+def pool(name, created, model):
+    device = {
+        "name": "gpu-0",
+        "attributes": [{"name": "model", "string": model}, {"name": "memory", "quantity": "16Gi"}],
+    }
+    document = made("ResourcePool", name, PROTOTYPE, spec={"nodeName": NODE, "driverName": GPU, "devices": [device]})
+    document["metadata"]["creationTimestamp"] = created
+    return document
+
+
+def prototype_claim(name, **request):
+    config = [{"opaque": {"driverName": driver, "parameters": {}}} for driver in (GPU, "other.example.com")]
+    return made("ResourceClaim", name, PROTOTYPE, spec={"requests": [{"name": "gpu", **request}], "config": config})
+
+
+def test_the_prototype_has_its_own_dialect_quota_and_sharing(fit):
+    stock = [pool("newer", "2024-02-01T00:00:00Z", "new"), pool("older", "2024-01-01T00:00:00Z", "old")]
+    expression = (
+        f'device.stringAttributes["{GPU}/model"] == "new" && !device.boolAttributes["x/missing"]'
+        f' && device.quantityAttributes["{GPU}/memory"].isGreaterThan(quantity("8Gi"))'
+    )
+    claim, monitor = (
+        prototype_claim("c", requirements=[{"deviceSelector": expression}]),
+        prototype_claim("m", adminAccess=True),
+    )
+
+    first, second, admin = fit(stock, [claim, pod_object("p", ["c"]), pod_object("q", ["c"]), monitor])
+
+    assert [each["opaque"]["driver"] for each in first["claims"][0]["status"]["allocation"]["devices"]["config"]] == [
+        GPU
+    ]
+    assert "not shareable" in second["reason"]
+    assert "no Quota" in admin["reason"]
+    quota = made("Quota", "q", PROTOTYPE, spec={"allowManagementAccess": True})
+    assert [each["answer"] for each in fit([], [claim, quota, monitor])] == ["fits", "fits"]
+
+
+@pytest.mark.parametrize(
+    ("request_fields", "claim_fields", "words"),
+    [
+        (selecting(f'device.attributes["{GPU}"].numa == 0'), {}, "fails its selector"),
+        ({}, {"constraints": [{"matchAttribute": f"{GPU}/numa"}]}, "breaks its constraint"),
+        ({"count": 3}, {}, "asks for 3"),
+        ({}, {}, None),
+    ],
+)
+def test_an_allocation_that_breaks_its_own_claim_is_found(script, request_fields, claim_fields, words):
+    claim = claim_object("c", devices=["gpu-0", "gpu-1"])
+    claim["spec"]["devices"] |= claim_fields
+    claim["spec"]["devices"]["requests"][0]["exactly"] |= request_fields
+    script.api(gpus(gpu(0), gpu(1, numa=1)), claim)
+
+    assert [(each["rule"], words in each["summary"]) for each in script.ask("check")] == [
+        ("invalid-allocation", True)
+    ] * bool(words)
+
+
+def test_a_pool_that_is_overdrawn_is_found_but_not_one_that_shrank_afterwards(script):
+    def board(total):
+        uses = [{"counterSet": "board", "counters": {"slices": {"value": "4"}}}]
+        sets = [{"name": "board", "counters": {"slices": {"value": total}}}]
+        return gpus(gpu(0, consumesCounters=uses), gpu(1, consumesCounters=uses), sharedCounters=sets)
+
+    script.api(board("7"), claim_object("a"), claim_object("b", devices=["gpu-1"]))
+    script.wait(60)
+    overdrawn = script.later(0)
+    script.api(board("6"))
+
+    assert "is 7, but 8 is allocated" in script.ask("check", "--at", overdrawn)[0]["summary"]
+    assert script.ask("check", "--at", script.later()) == []
+
+
+@pytest.mark.skipif(not (REFERENCE / "public-examples").exists(), reason="needs upstream's examples")
+def test_every_public_example_decodes_and_the_real_ones_validate():
+
+    for path in sorted((REFERENCE / "public-examples").glob("*.[jy]*")):
+        assert any(decode_object(each.content) for each in read_documents(path)), path
+        result = dra_store("validate", path)
+        if not path.name.startswith("prototype"):
+            assert result.exit_code == path.name.startswith("allfields"), result.output
