@@ -64,7 +64,7 @@ def _remove(database: Database, key: tuple[str, int]) -> None:
     for table in ("records", "private_data", "bases", "snapshots", "segments"):
         database.query(f"DELETE FROM dra_store.{table} WHERE {_THIS_PART}", *key)
     database.query(f"DELETE FROM dra_store.parts WHERE {_THIS_PART}", *key)
-    if not database.query("SELECT FROM dra_store.parts WHERE log_id = %s", key[0]):
+    if not database.query("SELECT 1 FROM dra_store.parts WHERE log_id = %s", key[0]):
         for table in ("subjects", "outcomes", "findings"):
             database.query(f"DELETE FROM dra_store.{table} WHERE log_id = %s", key[0])
 

@@ -11,9 +11,9 @@ Right = Literal["ship", "read", "read-private"]
 
 
 def _quoted(database: Database, role: str) -> str:
-    if not database.query("SELECT FROM pg_roles WHERE rolname::text = %s", role):
+    if not database.query("SELECT 1 FROM pg_roles WHERE rolname::text = %s", role):
         raise NotFoundError(f"{database.name} has no role {role}. Create it first, with CREATE ROLE ... LOGIN.")
-    if database.query("SELECT FROM pg_tables WHERE schemaname = 'dra_store' AND tableowner::text = %s", role):
+    if database.query("SELECT 1 FROM pg_tables WHERE schemaname = 'dra_store' AND tableowner::text = %s", role):
         raise InvalidInputError(f"{role} owns the fleet's tables, so it has every right and cannot be limited.")
     return Identifier(role).as_string()
 

@@ -39,7 +39,7 @@ class RequestPolicy(ApiValue, frozen=True):
 class Capacity(ApiValue, frozen=True):
     """A device's capacity, or a counter, which has no policy."""
 
-    value: Quantity
+    value: Quantity = field(default_factory=Quantity)
     request_policy: RequestPolicy | None = None
 
 

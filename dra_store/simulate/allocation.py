@@ -39,9 +39,9 @@ def _result(claim: ResourceClaim, number: int, pick: Pick) -> AllocatedDevice:
 def _config(claim: ResourceClaim, picks: Sequence[Pick], classes: Mapping[str, DeviceClass]) -> Iterator[DeviceConfig]:
     """The classes' entries in the order of the requests, then the claim's in their own."""
     chosen = {pick.way.alternative.name: pick.way.alternative.spec.device_class_name for pick in picks}
-    for request, name in chosen.items():
-        for entry in classes[name].spec.config if name else ():
-            yield DeviceConfig("FromClass", (request,), entry.opaque)
+    for name in filter(None, dict.fromkeys(chosen.values())):
+        requests = tuple(request for request, own in chosen.items() if own == name)
+        yield from (DeviceConfig("FromClass", requests, entry.opaque) for entry in classes[name].spec.config)
     for entry in claim.spec.devices.config:
         if not entry.requests or any(is_among(name, entry.requests) for name in chosen):
             yield replace(entry, source="FromClaim")

@@ -28,7 +28,6 @@ def _selectors(selectors: Field) -> None:
         expression = selector["cel"].required()["expression"]
         if selector["cel"] and (text := expression.required().text(longest=MAX_EXPRESSION_BYTES)):
             expression.sheet.expressions.append((expression.path, text))
-        selector.no_others()
 
 
 def _opaque(config: Field) -> None:
@@ -40,7 +39,6 @@ def _opaque(config: Field) -> None:
             parameters.fail("must be an object")
         elif len(text.encode(errors="replace")) > _MAX_PARAMETER_BYTES:
             parameters.fail(f"is longer than {_MAX_PARAMETER_BYTES} bytes")
-        opaque.no_others()
 
 
 def _toleration(toleration: Field) -> None:
@@ -50,7 +48,6 @@ def _toleration(toleration: Field) -> None:
     toleration["operator"].choice("Equal", "Exists")
     toleration["effect"].choice("NoSchedule", "NoExecute", *(["None"] if toleration.sheet.minor >= 35 else ()))
     toleration["tolerationSeconds"].integer()
-    toleration.no_others()
 
 
 def _exact(request: Field) -> None:
@@ -59,7 +56,7 @@ def _exact(request: Field) -> None:
     count = request["count"].integer(least=0)
     if request["allocationMode"].choice("ExactCount", "All") == "All" and count:
         request["count"].fail("must not be set when allocationMode is All")
-    for toleration in request["tolerations"].items(16):
+    for toleration in request["tolerations"].items(16 if request.sheet.minor >= 35 else None):
         _toleration(toleration)
     for amount in request["capacity"]["requests"].entries(QUALIFIED):
         amount.quantity()
@@ -71,16 +68,14 @@ def _request(request: Field) -> set[str]:
     names = unique([each["name"] for each in alternatives], LABEL)
     for each in alternatives:
         _exact(each)
-        each.no_others()
     exact = request if is_flat(request) else request["exactly"]
+    exact.allow(*_EXACT_FIELDS)
     is_exact = any(request[name].value for name in _EXACT_FIELDS) if is_flat(request) else bool(exact)
     if is_exact == bool(alternatives):
         request.fail(f"needs exactly one of {'deviceClassName' if is_flat(request) else 'exactly'}, firstAvailable")
     if is_exact:
         _exact(exact)
         exact["adminAccess"].flag()
-        exact.no_others("name")
-    request.no_others()
     return names
 
 
@@ -103,13 +98,10 @@ def _claim_spec(spec: Field) -> set[str]:
         constraint.one_of("matchAttribute", "distinctAttribute")
         for attribute in filter(None, (constraint["matchAttribute"], constraint["distinctAttribute"])):
             attribute.required().text(FULLY_QUALIFIED)
-        constraint.no_others()
     for config in devices["config"].items(32):
         _references(config["requests"], names)
         _opaque(config)
-        config.no_others()
-    devices.no_others()
-    spec.no_others("controller")
+    spec.allow("controller")
     return names
 
 
@@ -142,7 +134,7 @@ def claim(document: Field) -> None:
 def template(document: Field) -> None:
     spec = document["spec"].required()
     _claim_spec(spec["spec"])
-    spec.no_others("metadata")
+    spec.allow("metadata")
 
 
 def device_class(document: Field) -> None:
@@ -150,8 +142,7 @@ def device_class(document: Field) -> None:
     _selectors(spec["selectors"])
     for config in spec["config"].items(32):
         _opaque(config)
-        config.no_others()
     name = spec["extendedResourceName"].text(LABEL_KEY)
     if spec["extendedResourceName"] and ("/" not in name or "kubernetes.io/" in name or name.startswith("requests.")):
         spec["extendedResourceName"].fail("must be DOMAIN/NAME, outside kubernetes.io")
-    spec.no_others("suitableNodes")
+    spec.allow("suitableNodes")

@@ -1,7 +1,8 @@
 """Picks the rules for a document, and compiles its selectors."""
 
-from collections.abc import Callable
-from typing import Any
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
 
 from dra_store.errors import InvalidInputError
 from dra_store.model.claims import CelExpression
@@ -36,6 +37,17 @@ def _metadata(metadata: Field) -> None:
         label.text(LABEL_VALUE)
 
 
+def _unknown_fields(sheet: Sheet, kind: str) -> Iterator[Remark]:
+    """kubectl has the API server refuse them. No server ever said which fields the prototype has."""
+    is_covered = re.compile(
+        r"|.*(resourceClaims\[\d+]|resources|claims\[\d+])" if kind == "Pod" else r"|spec\b.*"
+    ).fullmatch
+    severity: Literal["warning", "error"] = "warning" if sheet.api_version.endswith("v1alpha2") else "error"
+    for path in filter(is_covered, sheet.unknown):
+        for name in sorted(sheet.unknown[path], key=str):
+            yield Remark(f"{path}.{name}".removeprefix("."), f"is not a field of {sheet.api_version} here", severity)
+
+
 def _remark(error: InvalidInputError) -> Remark:
     return Remark(error.facts.get("field", ""), error.facts.get("problem", str(error)))
 
@@ -51,7 +63,8 @@ def remarks_on(content: dict[str, Any], minor: int, selectors: Selectors) -> lis
     document, is_prototype = Field(content, "", sheet), sheet.api_version.endswith("v1alpha2")
     _metadata(document["metadata"])
     (_PROTOTYPE if is_prototype else _SHIPPED)[content["kind"]](document)
-    document.no_others("apiVersion", "kind", "status")
+    document.allow("apiVersion", "kind", "status")
+    sheet.remarks += _unknown_fields(sheet, content["kind"])
     for path, text in sheet.expressions:
         if failure := selectors.check(CelExpression(text.encode(errors="replace").decode(), is_prototype)):
             sheet.remarks.append(Remark(path, failure.message, "unchecked" if failure.kind == "undecided" else "error"))

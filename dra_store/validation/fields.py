@@ -60,6 +60,8 @@ class Sheet:
     minor: int
     api_version: str
     remarks: list[Remark] = field(default_factory=list)
+    # By the path of an object, those of its fields that no rule has asked for.
+    unknown: dict[str, set[str]] = field(default_factory=dict)
     # Each selector's place and text.
     expressions: list[tuple[str, str]] = field(default_factory=list)
 
@@ -76,14 +78,13 @@ _TYPE_WORDS: dict[type, str] = {
 class Field:
     def __init__(self, value: Any, path: str, sheet: Sheet) -> None:
         self.value, self.path, self.sheet = value, path, sheet
-        self._asked: set[str] = set()
 
     def __bool__(self) -> bool:
         """Whether it is there. As in Go, a null is not."""
         return self.value is not None
 
     def __getitem__(self, name: str) -> "Field":
-        self._asked.add(name)
+        self.allow(name)
         return Field((self._typed(dict) or {}).get(name), f"{self.path}.{name}".removeprefix("."), self.sheet)
 
     def fail(self, problem: str) -> None:
@@ -102,11 +103,10 @@ class Field:
             self.fail("is required")
         return self
 
-    def no_others(self, *allowed: str) -> None:
-        """Call it last."""
-        for name in (self._typed(dict) or {}).keys() - self._asked - set(allowed):
-            problem = "is not a field that is known here, and kubectl would refuse it"
-            self.sheet.remarks.append(Remark(self[name].path, problem, "warning"))
+    def allow(self, *names: str) -> None:
+        """Fields of this object that are neither looked at nor allowed are unknown."""
+        if isinstance(self.value, dict):
+            self.sheet.unknown.setdefault(self.path, set(self.value)).difference_update(names)
 
     def text(self, rule: Name | None = None, *, longest: int | None = None) -> str:
         text: str = self._typed(str) or ""

@@ -21,7 +21,6 @@ def _resources(resources: Field, aliases: set[str]) -> None:
         elif earlier and (not request or earlier & {request, ""}):
             use.fail("repeats an earlier entry")
         earlier.add(request)
-        use.no_others()
 
 
 def pod(document: Field) -> None:
@@ -33,7 +32,6 @@ def pod(document: Field) -> None:
         source.one_of("resourceClaimName", "resourceClaimTemplateName")
         for name in filter(None, (source["resourceClaimName"], source["resourceClaimTemplateName"])):
             name.required().text(SUBDOMAIN)
-        entry.no_others()
     if not spec["containers"].items():
         spec["containers"].fail("needs at least one container")
     containers = spec["initContainers"].items() + spec["containers"].items()

@@ -29,15 +29,12 @@ def pool(document: Field) -> None:
             version(each["version"])
         for name in sorted(_shared_capacity(device["sharedCapacityConsumed"], 32) - shared - {""}):
             device["sharedCapacityConsumed"].fail(f"{name!r:.80} is not in the pool's sharedCapacity")
-        device.no_others()
-    spec.no_others()
 
 
 def _config(entries: Field) -> None:
     for entry in entries.items():
         if opaque := entry["opaque"].required():
             opaque["driverName"].required().text(DRIVER)
-        entry.no_others()
 
 
 def device_class(holder: Field) -> None:
@@ -47,7 +44,6 @@ def device_class(holder: Field) -> None:
         selector = requirement["deviceSelector"].required()
         if text := selector.text(longest=MAX_EXPRESSION_BYTES):
             selector.sheet.expressions.append((selector.path, text))
-        requirement.no_others()
 
 
 def _claim_spec(spec: Field) -> None:
@@ -60,13 +56,10 @@ def _claim_spec(spec: Field) -> None:
         request["deviceClassName"].text(SUBDOMAIN)
         request["adminAccess"].flag()
         device_class(request)
-        request.no_others()
     for constraint in spec["constraints"].items():
         constraint["matchAttribute"].required().text(QUALIFIED)
-        constraint.no_others()
     _config(spec["config"])
     spec["shareable"].flag()
-    spec.no_others()
 
 
 def claim(document: Field) -> None:

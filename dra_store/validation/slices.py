@@ -28,7 +28,6 @@ def _attribute(attribute: Field) -> None:
     attribute["bool"].flag()
     attribute["string"].text(longest=64)
     version(attribute["version"])
-    attribute.no_others()
 
 
 def _node_selector(selector: Field) -> None:
@@ -89,7 +88,6 @@ def _request_policy(policy: Field, total: Quantity) -> None:
         policy["validValues"].fail(f"does not include the default, {default}")
     if policy["validRange"]:
         _valid_range(policy["validRange"], default, total)
-    policy.no_others()
 
 
 def _capacity(capacity: Field, is_shared: bool) -> None:
@@ -101,7 +99,6 @@ def _capacity(capacity: Field, is_shared: bool) -> None:
         capacity["requestPolicy"].fail("needs allowMultipleAllocations")
     elif capacity["requestPolicy"]:
         _request_policy(capacity["requestPolicy"], total or Quantity())
-    capacity.no_others()
 
 
 def _counter_names(counters: Field) -> set[str]:
@@ -131,7 +128,7 @@ def _taints_and_conditions(device: Field) -> None:
         taint["key"].required().text(LABEL_KEY)
         taint["value"].text(LABEL_VALUE)
         taint["effect"].required().choice("NoSchedule", "NoExecute", *(["None"] if is_new else ()))
-        taint.no_others("timeAdded")
+        taint.allow("timeAdded")
     ready, failed = (
         unique(device[name].items(4), LABEL_KEY) for name in ("bindingConditions", "bindingFailureConditions")
     )
@@ -150,7 +147,7 @@ def _device(device: Field, counters: Counters, has_own_place: bool) -> int:
         _capacity(capacity, is_shared)
     if has_own_place:
         _place(device, *_PLACES)
-    elif any(device[name] for name in _PLACES):
+    elif any(device[name].value not in (None, "", False) for name in _PLACES):
         device.fail(f"may have {', '.join(_PLACES)} only if the slice has perDeviceNodeSelection")
     _taints_and_conditions(device)
     device["bindsToNode"].flag()
@@ -174,11 +171,10 @@ def resource_slice(document: Field) -> None:
         body = each["basic"] if is_flat(each) else each
         consumed += _device(body, counters, spec["perDeviceNodeSelection"].value is True)
         is_tainted |= bool(body["taints"].value)
-        body.no_others("nodeAllocatableResourceMappings", *_PLACES)
-        each.no_others("nodeAllocatableResourceMappings")
+        body.allow("nodeAllocatableResourceMappings", *_PLACES)
+        each.allow("nodeAllocatableResourceMappings")
     spec["devices"].at_most(consumed, 2048 if is_new else 1024, "consumed counters")
     if is_new and (consumed or is_tainted):
         spec["devices"].at_most(len(devices), 64, "entries, with taints or counters")
     if is_new and sets and devices:
         spec.fail("may have only one of sharedCounters, devices")
-    spec.no_others()

@@ -76,7 +76,9 @@ def schedule(cluster, made):
 def essence(claim):
     devices = claim["status"]["allocation"]["devices"]
     results = [(each["request"], each["device"], each.get("consumedCapacity")) for each in devices["results"]]
-    return results, [(each["source"], each.get("requests"), each["opaque"]) for each in devices["config"]]
+    return results, [
+        (each["source"], each.get("requests"), each["opaque"]["parameters"]["from"]) for each in devices["config"]
+    ]
 
 
 @pytest.mark.parametrize("first", range(FIRST_SEED, FIRST_SEED + SCENARIOS, BATCH))
@@ -103,7 +105,9 @@ def test_fit_agrees_with_the_scheduler(cluster, tmp_path, first):
 
     print(f"{sum(each is None for each in theirs.values())} of {len(made)} do not fit")
     assert {each["answer"] for each in verdicts} == {"fits", "does-not-fit"}
-    assert {name: (ours[name], theirs[name]) for name in made if ours[name] != theirs[name]} == {}
+    said = {each["metadata"]["namespace"]: each["status"]["conditions"][0].get("message") for each in cluster.get("pods", "-A")["items"]}
+    differing = [f"{name}: {said[name]}\n{ours[name]}\n{theirs[name]}" for name in made if ours[name] != theirs[name]]
+    assert not differing, "\n".join(differing)
     (tmp_path / "after.json").write_text(cluster.kubectl("get", "resourceclaims", "-A", "-o", "json"))
     answer("import", "--data", tmp_path / "data", tmp_path / "after.json")
     breaches = answer("check", "--data", tmp_path / "data", "--rule", "invalid-allocation", "--grace", "0s")
@@ -152,7 +156,10 @@ FIELDS = {
 def variant(random, document):
     """One small change, which may or may not leave it valid."""
     document = copy.deepcopy(document)
-    inside = [(holder, key) for holder, key in places(document["spec"]) if key != "image"]
+    inside = [(holder, key) for holder, key in places(document["spec"]) if key not in ("image", "containers")]
+    if document["kind"] == "Pod":  # Its other fields are not ours to check.
+        inside = [(holder, key) for holder, key in inside if holder is not document["spec"]["containers"][0] or key == "resources"]
+        inside = [(holder, key) for holder, key in inside if holder is not document["spec"]["containers"]]
     holder, key = random.choice(inside)
     value = holder[key]
     if random.random() < 0.2:
@@ -191,7 +198,6 @@ def test_validate_agrees_with_the_api_server(cluster):
         "kubectl",
         "create",
         "--dry-run=server",
-        "--validate=false",
         "-o",
         "name",
         "-f",

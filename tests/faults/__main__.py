@@ -1,6 +1,7 @@
 """The long runs: python -m tests.faults {crashes,power,damage} [--seed N] [--count N]."""
 
 import argparse
+import logging
 import tempfile
 from pathlib import Path
 
@@ -25,6 +26,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int)
     options = parser.parse_args()
+    logging.disable()  # Damage is logged as it is found, thousands of times.
     run, count = RUNS[options.run]
     print(f"python -m tests.faults {options.run} --seed {options.seed} --count {options.count or count}", flush=True)
     with tempfile.TemporaryDirectory(prefix="faults-") as home:

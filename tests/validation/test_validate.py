@@ -22,7 +22,7 @@ def test_every_problem_is_reported_with_its_file_and_field(tmp_path):
     assert problems(tmp_path, claim) == {
         ("metadata.name", "error"),
         ("spec.devices.requests[0].exactly.count", "error"),
-        ("spec.devices.requests[0].exactly.cuont", "warning"),
+        ("spec.devices.requests[0].exactly.cuont", "error"),
         ("spec.devices.requests[1].exactly.selectors[0].cel.expression", "error"),
         ("spec.devices.constraints[0].requests[0]", "error"),
         ("spec.devices.constraints[0].matchAttribute", "error"),
