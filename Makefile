@@ -1,25 +1,28 @@
-# Every target installs what it needs into .venv, from requirements-dev.lock.
+# Every target installs what it needs into .venv, from requirements.lock.
 
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+TOOLS := .tools/bin/helm
 STUBS ?= .
+SEED ?= 1
+export KUBERNETES_VERSION ?= 1.34
 
-.PHONY: help run test lint e2e faults bench protos schema lock clean
+.PHONY: help run test lint e2e faults bench tools protos schema lock clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.* ## /\1\t/p' Makefile
 
-$(INSTALLED): requirements-dev.lock pyproject.toml
+$(INSTALLED): requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dra-store needs Python 3.11 or later: set PYTHON.")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --requirement requirements-dev.lock
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --requirement requirements.lock
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation --editable .
 	@touch $@
 
 run: $(INSTALLED) ## Load a recorded node into .run/ and serve it
 	@$(BIN)/python docs/examples/sample_node.py .run
-	@exec $(BIN)/dra-store serve --data .run
+	@exec $(BIN)/dra-store serve --data .run --retention-age 36000d
 
 test: $(INSTALLED) ## Run the tests that need no kubelet
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile -q
@@ -30,10 +33,32 @@ lint: $(INSTALLED) ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-e2e: $(INSTALLED) ## Run the tests against a real kubelet, as root; KUBERNETES_VERSION=1.32 picks a release
-	$(BIN)/pytest -m e2e tests/e2e
+e2e: $(INSTALLED) $(TOOLS) ## Run the tests against a real kubelet, as root; KUBERNETES_VERSION=1.32 picks a release
+	tests/e2e/lab install $(KUBERNETES_VERSION)
+	$(BIN)/pytest -m e2e -q tests/e2e
 
-protos: ## Generate the Python stubs from protos/
+faults: $(INSTALLED) ## Run the long fault trials, as root; SEED=2 gives other ones
+	$(BIN)/python -m tests.faults crashes --seed $(SEED) --count 1000
+	$(BIN)/python -m tests.faults power --seed $(SEED) --count 200
+	$(BIN)/python -m tests.faults damage --seed $(SEED) --count 10000
+
+bench: $(INSTALLED) ## Measure the store beside its peers; needs etcd and PostgreSQL. PARTS="replay restart" picks some
+	$(BIN)/python -m tests.bench $(PARTS)
+
+tools: $(TOOLS) ## Install buf, grpcurl and helm into .tools/, for the tests that use them
+
+$(TOOLS):
+	@command -v micromamba >/dev/null || { echo "buf, grpcurl and helm come from conda-forge, which needs micromamba." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath .tools) --channel conda-forge buf grpcurl kubernetes-helm
+
+schema: $(INSTALLED) ## Generate schema/events.json from the events
+	$(BIN)/python schema/generate.py > schema/events.json
+
+lock: $(INSTALLED) ## Bring the lock file in line with pyproject.toml; UPGRADE=--upgrade takes the newest releases
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file requirements.lock $(UPGRADE)
+
+protos: $(INSTALLED) ## Generate the Python stubs from protos/
 	cd protos && PATH="$(abspath $(BIN)):$$PATH" python -m grpc_tools.protoc -I . \
 		$(foreach plugin,python grpc_python mypy mypy_grpc,--$(plugin)_out=$(if $(findstring mypy,$(plugin)),quiet:)$(abspath $(STUBS))) \
 		dra_store/*/*.proto
