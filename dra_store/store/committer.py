@@ -31,6 +31,10 @@ MAX_QUEUED_WRITES = 8192
 # A group takes no more work once it has this many records: deciding them holds up the event loop.
 _GROUP_RECORDS = 512
 _GROUP_BYTES = 1 << 20
+# Under load a commit's fixed cost is worth sharing among this many writes, if they come within this time.
+_ENOUGH_WRITES, _GATHER_S = 16, 0.005
+# A turn of the event loop that is shorter than this had nothing to do.
+_IDLE_TURN_S = 0.000_015
 _KEPT_EPOCHS = 1000
 
 logger = logging.getLogger(__name__)
@@ -135,9 +139,22 @@ class Committer:
             while self._queue or not self._stopping:
                 if self._has_work():
                     await self._commit_group()
+                    if self._queue:
+                        await self._gather()
                 else:
                     self._wake = asyncio.get_running_loop().create_future()
                     await self._wake
+
+    async def _gather(self) -> None:
+        """Lets the replies go out, and the calls that gRPC already has join the next group. It never waits idly."""
+        started_s = turn_started_s = time.perf_counter()
+        while True:
+            await asyncio.sleep(0)
+            now_s = time.perf_counter()
+            was_idle = now_s - turn_started_s < _IDLE_TURN_S
+            if was_idle or self._queued_writes >= _ENOUGH_WRITES or now_s - started_s > _GATHER_S:
+                return
+            turn_started_s = now_s
 
     def _take(self) -> _Job:
         job = self._queue.popleft()

@@ -143,7 +143,7 @@ _SCRUBBING_AFTER = (
     "from dra_store.cli.main import main; from dra_store.store import scrub; scrub.FIRST_PASS_AFTER_S = {}; main()"
 )
 _DISTURBER = """
-import itertools, random, sys, threading, time
+import itertools, os, random, sys, threading, time
 from dra_store.client import SyncClient
 from tests.tools import answer
 socket, head = sys.argv[1], int(sys.argv[2])
@@ -156,7 +156,7 @@ with SyncClient(socket) as client:
     for turn in itertools.count():
         client.claim("any", at=random.randrange(head // 2, head))
         if turn == 0:
-            print(flush=True)
+            os.write(1, b"\\n")  # The other thread redirects sys.stdout.
 """
 
 

@@ -105,7 +105,10 @@ def test_fit_agrees_with_the_scheduler(cluster, tmp_path, first):
 
     print(f"{sum(each is None for each in theirs.values())} of {len(made)} do not fit")
     assert {each["answer"] for each in verdicts} == {"fits", "does-not-fit"}
-    said = {each["metadata"]["namespace"]: each["status"]["conditions"][0].get("message") for each in cluster.get("pods", "-A")["items"]}
+    said = {
+        each["metadata"]["namespace"]: each["status"]["conditions"][0].get("message")
+        for each in cluster.get("pods", "-A")["items"]
+    }
     differing = [f"{name}: {said[name]}\n{ours[name]}\n{theirs[name]}" for name in made if ours[name] != theirs[name]]
     assert not differing, "\n".join(differing)
     (tmp_path / "after.json").write_text(cluster.kubectl("get", "resourceclaims", "-A", "-o", "json"))
@@ -158,7 +161,11 @@ def variant(random, document):
     document = copy.deepcopy(document)
     inside = [(holder, key) for holder, key in places(document["spec"]) if key not in ("image", "containers")]
     if document["kind"] == "Pod":  # Its other fields are not ours to check.
-        inside = [(holder, key) for holder, key in inside if holder is not document["spec"]["containers"][0] or key == "resources"]
+        inside = [
+            (holder, key)
+            for holder, key in inside
+            if holder is not document["spec"]["containers"][0] or key == "resources"
+        ]
         inside = [(holder, key) for holder, key in inside if holder is not document["spec"]["containers"]]
     holder, key = random.choice(inside)
     value = holder[key]
