@@ -1,5 +1,8 @@
+import asyncio
 import os
+import tempfile
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,14 +23,28 @@ def _no_outside_settings(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    """gRPC's one thread can report a cancelled call after its test's loop has closed, and would fail the next test."""
+
+    def call_soon_threadsafe(self, *arguments, **named):
+        return None if self.is_closed() else super().call_soon_threadsafe(*arguments, **named)
+
+
 @pytest.fixture
 def anyio_backend():
-    return "asyncio"
+    return "asyncio", {"loop_factory": _Loop}
 
 
 @pytest.fixture
-def stopped_server(tmp_path):
-    with Server(tmp_path / "data") as server:
+def short_path():
+    """A directory for sockets, whose paths are limited to 107 bytes."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as directory:
+        yield Path(directory)
+
+
+@pytest.fixture
+def stopped_server(tmp_path, short_path):
+    with Server(tmp_path / "data", home=short_path) as server:
         yield server
 
 

@@ -12,7 +12,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
 	storev1 "dra-store/api/v1"
@@ -41,7 +40,8 @@ func write(send func(ctx context.Context, requestID string) (*storev1.WriteRespo
 }
 
 func main() {
-	connection, err := grpc.Dial("unix://"+os.Args[1], grpc.WithTransportCredentials(insecure.NewCredentials()))
+	// The socket's file mode guards it. Newer gRPC spells this option WithTransportCredentials.
+	connection, err := grpc.Dial("unix://"+os.Args[1], grpc.WithInsecure())
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -34,6 +34,7 @@ from dra_store.model.claim_info import Device, Ref
 from dra_store.model.objects import ResourceClaim
 
 _FORMER_PODS = 4
+_TRYING = "preparing", "failed"
 
 Step = Callable[[Preparation | None, Record, Any], Preparation | None]
 
@@ -42,7 +43,7 @@ def _enter(phase: Phase, old: Preparation | None, record: Record) -> Preparation
     """The preparation in `phase`, with its attempt ended. Devices and private data carry over."""
     if old is None:
         return Preparation(phase, record.time, record.sequence, record.boot_id)
-    retrying = phase == old.phase or {phase, old.phase} == {"preparing", "failed"}
+    retrying = phase == old.phase or (phase in _TRYING and old.phase in _TRYING)
     if retrying:
         return replace(old, phase=phase, sequence=record.sequence, attempt_since=None)
     return replace(
@@ -174,8 +175,11 @@ def _move_ownership(state: State, event: ev.DriverEvent, before: tuple[Device, .
 def _retied(old: dict[str, Tie], accounts: Iterable[ClaimAccount], now: Stamp) -> dict[str, Tie]:
     names: dict[str, str] = {}
     for account in accounts:
-        names = dict.fromkeys(account.pod_uids, "") | names
-        names.update((each.uid, each.name) for each in account.reserved_for if each.resource == "pods")
+        for uid in account.pod_uids:
+            names.setdefault(uid, "")
+        for consumer in account.reserved_for:
+            if consumer.resource == "pods":
+                names[consumer.uid] = consumer.name
     if not names:
         return {uid: replace(old[uid], until=old[uid].until or now) for uid in sorted(old)[:_FORMER_PODS]}
     ties = {uid: tie for uid, tie in old.items() if uid in names and not tie.until}
@@ -200,14 +204,9 @@ def _put(state: State, record: Record, ref: Ref, witness: Source, account: Claim
     revision = old.revision
     if witness in COMMAND_SOURCES:
         revision = 0 if COMMAND_SOURCES.isdisjoint(accounts) else record.sequence
-    new = replace(
-        old,
-        ref=ref if ref.name else old.ref,
-        accounts=accounts,
-        revision=revision,
-        sequence=record.sequence,
-        **changes,
-    )
+    new = replace(old, ref=ref if ref.name else old.ref, accounts=accounts, revision=revision, sequence=record.sequence)
+    if changes:
+        new = replace(new, **changes)
     if new.accounts or new.object:
         state.claims[ref.uid] = new
     elif ref.uid in state.claims:
@@ -242,12 +241,12 @@ def _left(account: ClaimAccount, record: Record, event: ev.PodLeft) -> ClaimAcco
 
 
 def _reserved(account: ClaimAccount, record: Record, event: ev.Reserved) -> ClaimAccount:
-    others = (consumer for consumer in account.reserved_for if consumer.uid != event.consumer.uid)
+    others = [consumer for consumer in account.reserved_for if consumer.uid != event.consumer.uid]
     return replace(account, reserved_for=(*others, event.consumer))
 
 
 def _unreserved(account: ClaimAccount, record: Record, event: ev.Unreserved) -> ClaimAccount:
-    others = (consumer for consumer in account.reserved_for if consumer.uid != event.consumer.uid)
+    others = [consumer for consumer in account.reserved_for if consumer.uid != event.consumer.uid]
     return replace(account, reserved_for=tuple(others))
 
 

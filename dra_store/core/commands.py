@@ -71,6 +71,10 @@ class AbortAttempt(DriverCommand, frozen=True, kw_only=True):
     keep_devices: bool = False
 
 
+StartCommand = Prepare | BeginPrepare | BeginUnprepare
+AttemptCommand = NoteProgress | CommitPrepare | CommitUnprepare | AbortAttempt
+
+
 class Release(Command, frozen=True, kw_only=True):
     claim: Ref
     reason: str

@@ -28,6 +28,7 @@ _DECIDERS: dict[type[cmd.Command], tuple[Source, Callable[[Context, Any], list[E
     cmd.SetResizeStatus: ("shim", decide_shim.set_resize_status),
     cmd.RemovePod: ("shim", decide_shim.remove_pod),
 }
+_ABOUT_ONE = cmd.DriverCommand, cmd.PodCommand, cmd.Release
 
 
 def decide(context: Context, command: cmd.Command) -> tuple[Source, list[Event]]:
@@ -41,7 +42,7 @@ def decide(context: Context, command: cmd.Command) -> tuple[Source, list[Event]]
 
 def revision_of(state: State, command: cmd.Command) -> int:
     """The revision of the one claim or pod that the command is about; zero if it is about several."""
-    if isinstance(command, cmd.DriverCommand | cmd.Release):
+    if isinstance(command, (cmd.DriverCommand, cmd.Release)):
         return _claim_revision(state, command.claim.uid)
     if isinstance(command, cmd.PodCommand):
         pod = state.pods.get(command.pod.uid)
@@ -57,10 +58,9 @@ def _claim_revision(state: State, uid: str) -> int:
 
 
 def _check_revisions(state: State, command: cmd.Command) -> None:
-    if isinstance(command, cmd.DriverCommand | cmd.Release):
-        require_revision(command.claim, revision_of(state, command), command.expected_revision)
-    elif isinstance(command, cmd.PodCommand):
-        require_revision(command.pod, revision_of(state, command), command.expected_revision)
-    elif isinstance(command, cmd.Reservation):
+    if isinstance(command, cmd.Reservation):
         for uid, expected in command.expected_revisions.items():
             require_revision(state.claim_ref(uid), _claim_revision(state, uid), expected)
+    elif isinstance(command, _ABOUT_ONE) and command.expected_revision is not None:
+        subject = command.pod if isinstance(command, cmd.PodCommand) else command.claim
+        require_revision(subject, revision_of(state, command), command.expected_revision)

@@ -19,8 +19,6 @@ from dra_store.core.validate import MAX_ITEMS
 from dra_store.errors import InvalidInputError, PreconditionError, StaleAttemptError
 from dra_store.model.claim_info import Device, DeviceId, Ref, each_once, identities
 
-AttemptCommand = cmd.NoteProgress | cmd.CommitPrepare | cmd.CommitUnprepare | cmd.AbortAttempt
-
 
 def current(state: State, command: cmd.DriverCommand) -> Preparation | None:
     return state.claim_account(command.claim.uid, "driver").drivers.get(command.driver)
@@ -85,7 +83,7 @@ def begin_prepare(context: Context, command: cmd.BeginPrepare) -> list[Event]:
     return [ev.PrepareBegan(claim, command.driver, state.sequence + 1, devices, private), *joins]
 
 
-def _attempt(state: State, command: AttemptCommand, *phases: Phase) -> Preparation:
+def _attempt(state: State, command: cmd.AttemptCommand, *phases: Phase) -> Preparation:
     require_whole_record(state, command.driver)
     old = current(state, command)
     if old is None or old.attempt != command.attempt or old.phase not in phases:
@@ -93,7 +91,7 @@ def _attempt(state: State, command: AttemptCommand, *phases: Phase) -> Preparati
     return old
 
 
-def _stale(command: AttemptCommand, old: Preparation | None) -> StaleAttemptError:
+def _stale(command: cmd.AttemptCommand, old: Preparation | None) -> StaleAttemptError:
     if old is None:
         cause = "the claim has been unprepared or released"
     elif old.attempt != command.attempt:

@@ -46,6 +46,8 @@ class Context(msgspec.Struct, kw_only=True):
         return PrivateDigest(private.schema, digest)
 
     def require_room_for_claims(self, claims: Sequence[Ref]) -> None:
+        if len(self.state.claims) + len(claims) <= self.limits.live_claims:
+            return
         new = sum(claim.uid not in self.state.claims for claim in claims)
         if new and len(self.state.claims) + new > self.limits.live_claims:
             raise LimitExceededError(

@@ -79,18 +79,18 @@ def _claim_keys(event: ev.ClaimEvent) -> Iterator[str]:
     yield _ref_key("claim", event.claim)
     if isinstance(event, ev.DriverEvent) and event.driver:
         yield _key("driver", event.driver)
-    if isinstance(event, ev.PrepareBegan | ev.PrepareSucceeded):
+    if isinstance(event, (ev.PrepareBegan, ev.PrepareSucceeded)):
         for device in event.devices:
             yield from _device_keys(device.identity(event.driver), device.hardware_ids)
-    elif isinstance(event, ev.PrepareFailed | ev.UnprepareSucceeded | ev.ClaimReleased):
+    elif isinstance(event, (ev.PrepareFailed, ev.UnprepareSucceeded, ev.ClaimReleased)):
         for identity in event.released:
             yield from _device_keys(identity)
     elif isinstance(event, ev.PrepareRefused):
         yield _ref_key("claim", event.holder)
         yield from _device_keys(event.device)
-    elif isinstance(event, ev.PodJoined | ev.PodLeft):
+    elif isinstance(event, (ev.PodJoined, ev.PodLeft)):
         yield _key("pod", event.pod_uid)
-    elif isinstance(event, ev.Reserved | ev.Unreserved) and event.consumer.resource == "pods":
+    elif isinstance(event, (ev.Reserved, ev.Unreserved)) and event.consumer.resource == "pods":
         yield _ref_key("pod", Ref(event.consumer.uid, event.claim.namespace, event.consumer.name))
 
 

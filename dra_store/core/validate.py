@@ -19,10 +19,17 @@ def _refuse(field: str, problem: str) -> InvalidInputError:
     return InvalidInputError(f"{field} {problem}", field=field)
 
 
+def _is_plain(text: str) -> bool:
+    """A quick test that nearly all names pass, also several of them joined."""
+    return len(text) <= MAX_NAME_CHARACTERS and text.isprintable() and " " not in text and "/" not in text
+
+
 def _name(field: str, value: str, *, required: bool = True, slashes: bool = False) -> None:
     if not value:
         if required:
             raise _refuse(field, "is required")
+    elif _is_plain(value):
+        return
     elif not _is_name(value):
         raise _refuse(field, f"must be at most {MAX_NAME_CHARACTERS} characters, with no spaces or control codes")
     elif not slashes and "/" in value:
@@ -40,6 +47,8 @@ def _count(field: str, count: int) -> None:
 
 
 def _ref(field: str, ref: Ref) -> None:
+    if ref.uid and _is_plain(f"{ref.uid}{ref.namespace}{ref.name}"):
+        return
     _name(f"{field}.uid", ref.uid)
     _name(f"{field}.namespace", ref.namespace, required=False)
     _name(f"{field}.name", ref.name, required=False)
@@ -94,11 +103,11 @@ def _distinct(field: str, claims: list[Ref]) -> None:
 def _driver_command(command: cmd.DriverCommand) -> None:
     _ref("claim", command.claim)
     _name("driver", command.driver)
-    if isinstance(command, cmd.Prepare | cmd.BeginPrepare):
+    if isinstance(command, (cmd.Prepare, cmd.BeginPrepare)):
         _devices(command.devices)
         _pod_uids(command.pod_uids)
         _private(command.private_data)
-    elif isinstance(command, cmd.NoteProgress | cmd.CommitPrepare | cmd.CommitUnprepare | cmd.AbortAttempt):
+    elif isinstance(command, cmd.AttemptCommand):
         if not command.attempt:
             raise _refuse("attempt", "is required: give the token that the Begin call returned")
         if isinstance(command, cmd.CommitPrepare):
@@ -113,9 +122,9 @@ def _driver_command(command: cmd.DriverCommand) -> None:
 
 def _pod_command(command: cmd.PodCommand) -> None:
     _ref("pod", command.pod)
-    if isinstance(command, cmd.Allocate | cmd.Resize):
+    if isinstance(command, (cmd.Allocate, cmd.Resize)):
         _sizing(command.sizing)
-    if isinstance(command, cmd.Resize | cmd.SetResizeStatus):
+    if isinstance(command, (cmd.Resize, cmd.SetResizeStatus)):
         _text("message", command.message)
     if isinstance(command, cmd.Resize) and command.step == "requested" and command.sizing is None:
         raise _refuse("sizing", "is required to request a resize")

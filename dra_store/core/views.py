@@ -181,6 +181,8 @@ def reserved_for(claim: ClaimState) -> tuple[Consumer, ...]:
 
 
 def joined_pod(pod: PodState) -> PodAccount:
+    if len(pod.accounts) == 1 and "shim" in pod.accounts:
+        return pod.accounts["shim"]
     accounts = [pod.accounts[witness] for witness in SIZING_PRECEDENCE if witness in pod.accounts]
     # A shim that has asked for a size also answers for its status, even when that is "nothing pending".
     speakers = [pod.accounts[witness] for witness in RESIZE_PRECEDENCE if witness in pod.accounts]

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from dra_store.core.commands import Command, DriverCommand
 from dra_store.core.views import preparation_view
@@ -94,7 +94,7 @@ class _Writes:
             else:
                 assert isinstance(command, Command)
                 try:
-                    add(**outcome._asdict() | {"preparation": await self._preparation(command, outcome)})
+                    add(**asdict(outcome) | {"preparation": await self._preparation(command, outcome)})
                 except StoreError as error:
                     add(error=error_fields(error))
         return response

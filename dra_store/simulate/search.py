@@ -61,6 +61,10 @@ class Search:
 
     def run(self) -> list[Pick] | None:
         """On a stack of its own, since a pod can ask for more devices than Python can nest calls."""
+        # The scheduler lists the devices for All before it starts, even for an alternative that it never tries.
+        for way in (way for request in self._requests for way in request if way.alternative.wants_all):
+            for device, failure in way.failures.items():
+                raise SelectorError(Pick(way, device), failure)
         stack = [self._begin(0)]
         while stack:
             following: Any = next(stack[-1], False)
@@ -77,9 +81,6 @@ class Search:
             yield None
             return
         for way in self._requests[index]:
-            if way.alternative.wants_all:
-                for device, failure in way.failures.items():
-                    raise SelectorError(Pick(way, device), failure)
             if sum(pick.way.claim is way.claim for pick in self._picks) + way.count <= MAX_DEVICES_PER_CLAIM:
                 yield self._choose(index, way, way.count, 0)
 

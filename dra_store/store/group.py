@@ -2,8 +2,8 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from dra_store.core import commands as cmd
@@ -27,7 +27,7 @@ Observation = Callable[[State], Iterable[Statement]]
 MAX_COMMAND_BYTES = 256 << 10
 
 
-class Outcome(NamedTuple):
+class Outcome(msgspec.Struct, frozen=True, gc=False):
     # The record that ends the command's transaction; if it changed nothing, the head it was decided against.
     sequence: int
     changed: bool
@@ -37,14 +37,14 @@ class Outcome(NamedTuple):
     preparation: Preparation | None = None
 
 
-class Tip(NamedTuple):
+class Tip(msgspec.Struct, frozen=True, gc=False):
     record: Record | None
     checksum: bytes
 
 
 def _digest(command: cmd.Command) -> int:
     """Tells a resend from a reused request id. Private data stays out, since the digest is shared freely."""
-    if isinstance(command, cmd.Adopt | cmd.StoreClaimInfos):
+    if isinstance(command, (cmd.Adopt, cmd.StoreClaimInfos)):
         return zlib.crc32(type(command).__name__.encode())
     if getattr(command, "private_data", None):
         command = replace(command, private_data=None)
@@ -118,14 +118,14 @@ class Group:
             return refusal.error
         except StoreError as error:
             return error
-        starts_work = isinstance(command, cmd.Prepare | cmd.BeginPrepare | cmd.BeginUnprepare)
-        had_work = isinstance(command, cmd.DriverCommand) and starts_work and current(self._state, command)
+        start = command if isinstance(command, cmd.StartCommand) else None
+        had_work = start and current(self._state, start)
         for event in events[:-1]:
             self._store(self._record((source, event), False))
         if events:
             request_id = command.request_id
             self._store(self._record((source, events[-1]), True, request_id, digest if request_id else 0))
-        now = current(self._state, command) if isinstance(command, cmd.DriverCommand) and starts_work else None
+        now = current(self._state, start) if start else None
         attempt = now.attempt if now and now.open else 0
         if events and command.request_id:
             self._requests.add(self.records[-1], attempt)
@@ -139,7 +139,7 @@ class Group:
                 field="request_id",
             )
         now = None
-        if isinstance(command, cmd.Prepare | cmd.BeginPrepare | cmd.BeginUnprepare):
+        if isinstance(command, cmd.StartCommand):
             now = current(self._state, command)
             if attempt and (now is None or now.attempt != attempt):
                 raise StaleAttemptError(

@@ -8,6 +8,7 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
+from dra_store.core.events import Record
 from dra_store.core.state import State
 from dra_store.errors import BeforeHorizonError, DamagedLogError, StoreError
 from dra_store.log.codec import encode_snapshot
@@ -18,6 +19,7 @@ from dra_store.store.committer import Commit, Committer
 
 _TYPICAL_RECORD_BYTES = 300
 _MAX_SEGMENT_RECORDS = 16_384
+_MAX_UNINDEXED_BYTES = 1 << 20
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +33,8 @@ class Snapshotter:
         self._state_bytes = 0
         self._logged_bytes = (committer.state.sequence - last_snapshot) * _TYPICAL_RECORD_BYTES
         self._due = anyio.Event()
+        # The newest records that no segment covers, while there are few enough. It saves reading them back.
+        self._unindexed: list[Record] = []
         committer.listeners.append(self._count)
 
     @property
@@ -39,6 +43,9 @@ class Snapshotter:
 
     def _count(self, commit: Commit) -> None:
         self._logged_bytes += commit.size_bytes
+        self._unindexed += commit.records
+        if commit.changes is None or self._logged_bytes > _MAX_UNINDEXED_BYTES:
+            self._unindexed = []
         if self.is_due:
             self._due.set()
 
@@ -51,9 +58,9 @@ class Snapshotter:
 
     async def take(self) -> None:
         state, checksum = self._committer.state.copy(), self._committer.tip.checksum
-        self._logged_bytes = 0
+        records, self._unindexed, self._logged_bytes = self._unindexed, [], 0
         try:
-            statements = await to_thread.run_sync(self._encode, state, checksum)
+            statements = await to_thread.run_sync(self._encode, state, checksum, records)
             with anyio.CancelScope(shield=True):
                 await self._committer.writer.commit(statements)
         except StoreError as error:
@@ -61,10 +68,13 @@ class Snapshotter:
         else:
             self._last_snapshot = state.sequence
 
-    def _encode(self, state: State, checksum: bytes) -> list[Statement]:
+    def _encode(self, state: State, checksum: bytes, records: list[Record]) -> list[Statement]:
         snapshot = encode_snapshot(state, checksum)
         self._state_bytes = len(zlib.decompress(snapshot.body))
         statements: list[Statement] = [("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)", snapshot)]
+        if records and records[0].sequence == self._last_snapshot + 1:
+            segment = encode_segment(self._committer.log_id, records[0].sequence, state.sequence, postings_of(records))
+            return [*statements, (INSERT_SEGMENT, segment)]
         with open_history(self._directory) as history:
             start = max(self._last_snapshot + 1, history.extent.horizon)
             for first in range(start, state.sequence + 1, _MAX_SEGMENT_RECORDS):

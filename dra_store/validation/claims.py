@@ -9,7 +9,7 @@ from dra_store.validation.fields import (
     LABEL_KEY,
     LABEL_VALUE,
     POOL,
-    QUALIFIED,
+    REQUESTED_CAPACITY,
     SUBDOMAIN,
     Field,
     unique,
@@ -58,7 +58,7 @@ def _exact(request: Field) -> None:
         request["count"].fail("must not be set when allocationMode is All")
     for toleration in request["tolerations"].items(16 if request.sheet.minor >= 35 else None):
         _toleration(toleration)
-    for amount in request["capacity"]["requests"].entries(QUALIFIED):
+    for amount in request["capacity"]["requests"].entries(REQUESTED_CAPACITY):
         amount.quantity()
 
 

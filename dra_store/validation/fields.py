@@ -11,6 +11,8 @@ from dra_store.model.quantity import Quantity
 class Name(NamedTuple):
     description: str
     accepts: Callable[[str], object]
+    # Names that break the rule, but that the API server takes all the same.
+    is_let_through: Callable[[str], bool] = lambda text: False
 
 
 def _name(description: str, pattern: str, longest: int) -> Name:
@@ -38,10 +40,18 @@ def _prefixed(prefix: Name, rest: Name, *, is_required: bool = False) -> Callabl
     return accepts
 
 
+def _has_two_slashes(text: str) -> bool:
+    return text.count("/") > 1
+
+
 QUALIFIED = Name(f"NAME or DOMAIN/NAME, where NAME is {IDENTIFIER.description}", _prefixed(DRIVER, IDENTIFIER))
 FULLY_QUALIFIED = Name(
-    f"DOMAIN/NAME, where NAME is {IDENTIFIER.description}", _prefixed(DRIVER, IDENTIFIER, is_required=True)
+    f"DOMAIN/NAME, where NAME is {IDENTIFIER.description}",
+    _prefixed(DRIVER, IDENTIFIER, is_required=True),
+    is_let_through=_has_two_slashes,
 )
+DEVICE_KEY = QUALIFIED._replace(is_let_through=_has_two_slashes)
+REQUESTED_CAPACITY = QUALIFIED._replace(is_let_through=lambda text: True)
 LABEL_KEY = Name(f"NAME or DOMAIN/NAME, where NAME is {LABEL_VALUE.description}", _prefixed(SUBDOMAIN, LABEL_VALUE))
 
 
@@ -111,7 +121,8 @@ class Field:
     def text(self, rule: Name | None = None, *, longest: int | None = None) -> str:
         text: str = self._typed(str) or ""
         if text and rule and not rule.accepts(text):
-            self.fail(f"{text!r:.80} must be {rule.description}")
+            problem = f"{text!r:.80} must be {rule.description}"
+            self.sheet.remarks.append(Remark(self.path, problem, "warning" if rule.is_let_through(text) else "error"))
         if longest and len(text.encode(errors="replace")) > longest:
             self.fail(f"is longer than {longest} bytes")
         return text

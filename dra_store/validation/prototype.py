@@ -49,6 +49,7 @@ def device_class(holder: Field) -> None:
 def _claim_spec(spec: Field) -> None:
     if spec["resourceClassName"]:  # The design that 1.30 served under the same apiVersion.
         spec["resourceClassName"].text(SUBDOMAIN)
+        spec.allow("allocationMode", "parametersRef")
         return
     requests = spec["requests"].items()
     unique([each["name"] for each in requests], LABEL)

@@ -5,7 +5,17 @@ from itertools import pairwise
 from dra_store.model.quantity import Quantity
 from dra_store.simulate.semver import parse_version
 from dra_store.validation.claims import is_flat
-from dra_store.validation.fields import DRIVER, LABEL, LABEL_KEY, LABEL_VALUE, POOL, QUALIFIED, SUBDOMAIN, Field, unique
+from dra_store.validation.fields import (
+    DEVICE_KEY,
+    DRIVER,
+    LABEL,
+    LABEL_KEY,
+    LABEL_VALUE,
+    POOL,
+    SUBDOMAIN,
+    Field,
+    unique,
+)
 
 _PLACES = ("nodeName", "nodeSelector", "allNodes")
 _LISTS = ("ints", "bools", "strings", "versions")
@@ -139,7 +149,10 @@ def _taints_and_conditions(device: Field) -> None:
 def _device(device: Field, counters: Counters, has_own_place: bool) -> int:
     """Returns how many counters it consumes."""
     is_shared = device["allowMultipleAllocations"].flag()
-    attributes, capacities = list(device["attributes"].entries(QUALIFIED)), list(device["capacity"].entries(QUALIFIED))
+    attributes, capacities = (
+        list(device["attributes"].entries(DEVICE_KEY)),
+        list(device["capacity"].entries(DEVICE_KEY)),
+    )
     device.at_most(len(attributes) + len(capacities), 32, "attributes and capacities")
     for attribute in attributes:
         _attribute(attribute)
@@ -147,7 +160,7 @@ def _device(device: Field, counters: Counters, has_own_place: bool) -> int:
         _capacity(capacity, is_shared)
     if has_own_place:
         _place(device, *_PLACES)
-    elif any(device[name].value not in (None, "", False) for name in _PLACES):
+    elif any(device[name].value not in ((None, "", False) if is_flat(device) else (None,)) for name in _PLACES):
         device.fail(f"may have {', '.join(_PLACES)} only if the slice has perDeviceNodeSelection")
     _taints_and_conditions(device)
     device["bindsToNode"].flag()

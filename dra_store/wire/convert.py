@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache, partial
+from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -11,7 +12,7 @@ from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescript
 from google.protobuf.message import Message
 
 from dra_store.errors import InvalidInputError
-from dra_store.model.claim_info import Device
+from dra_store.model.claim_info import Device, Ref
 from dra_store.model.quantity import Quantity
 from dra_store.model.value import encode_hook
 
@@ -46,8 +47,9 @@ def _numbers(enum: EnumDescriptor) -> dict[str, int]:
 
 def _each(field: FieldDescriptor, convert: Convert) -> Convert:
     if _map_values(field):
-        return lambda values: {key: convert(value) for key, value in values.items()}
-    return (lambda values: tuple(map(convert, values))) if field.is_repeated else convert
+        # By key, because a protobuf map's `items` is written in Python.
+        return lambda values: {key: convert(values[key]) for key in values}
+    return (lambda values: tuple(map(convert, values[:]))) if field.is_repeated else convert
 
 
 @cache
@@ -85,6 +87,9 @@ def _without_none(annotation: Any) -> Any:
 
 @cache
 def _decoder(descriptor: Descriptor, kind: type) -> Convert:
+    if kind is Ref:  # Every command has one or two.
+        parts = attrgetter(*Ref.__struct_fields__)
+        return lambda message: Ref(*parts(message))
     steps: dict[FieldDescriptor, tuple[str, Convert | None]] = {}
     required: list[tuple[str, Convert | None, bool]] = []
     for each in msgspec.structs.fields(kind):
@@ -114,7 +119,8 @@ def _field_decoder(field: FieldDescriptor, annotation: Any) -> Convert | None:
         return _each(field, convert) if convert else dict
     if field.is_repeated:
         convert = _item_decoder(field, get_args(annotation)[0], field.name)
-        return _each(field, convert) if convert else tuple
+        # A slice is made in one step, where iterating ends in an exception.
+        return _each(field, convert) if convert else lambda values: tuple(values[:])
     return _item_decoder(field, annotation, field.name)
 
 

@@ -11,6 +11,7 @@ GO_LIBRARIES = Path("/usr/share/gocode")
 def test_the_go_example_runs_on_stubs_made_from_our_protos(server, tmp_path):
     go, _, _ = map(require_program, ("go", "protoc-gen-go", "protoc-gen-go-grpc"))
     require((GO_LIBRARIES / "src/google.golang.org/grpc").exists(), "golang-google-grpc-dev")
+    require((GO_LIBRARIES / "src/google.golang.org/protobuf").exists(), "golang-github-golang-protobuf-1-5-dev")
     (tmp_path / "src").mkdir()
     protos = [path.relative_to(ROOT / "protos") for path in (ROOT / "protos/dra_store/v1").glob("*.proto")]
     outputs = [f"--{plugin}_out={tmp_path}/src" for plugin in ("go", "go-grpc")]

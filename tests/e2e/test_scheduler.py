@@ -11,6 +11,7 @@ import pytest
 from dra_store.simulate.cel.selectors import Selectors
 from dra_store.validation.documents import remarks_on
 from tests.e2e.cluster import HERE, wait_until
+from tests.e2e.scheduler_defects import avoid_defects
 from tests.faults.test_bad_input import places
 from tests.simulate.scenarios import scenario
 from tests.tools import answer
@@ -84,7 +85,7 @@ def essence(claim):
 @pytest.mark.parametrize("first", range(FIRST_SEED, FIRST_SEED + SCENARIOS, BATCH))
 def test_fit_agrees_with_the_scheduler(cluster, tmp_path, first):
     made = {
-        f"s{seed}": scenario(Random(seed), f"s{seed}")
+        f"s{seed}": avoid_defects(scenario(Random(seed), f"s{seed}"))
         for seed in range(first, min(first + BATCH, FIRST_SEED + SCENARIOS))
     }
     cluster.lab("stop", "controller-manager")  # It would deallocate, evict, and mind that kubelet has stopped.

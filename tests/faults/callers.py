@@ -11,7 +11,8 @@ from dra_store.wire.sockets import CHANNEL_OPTIONS
 from tests.faults.model import Seen
 
 WRITERS = 6
-_RETRIED = ("UNAVAILABLE", "OUTCOME_UNKNOWN")
+# The log is small, so a failed sync during compaction can leave it at its size limit for a moment.
+_RETRIED = ("UNAVAILABLE", "OUTCOME_UNKNOWN", "DISK_FULL")
 
 
 class Callers:

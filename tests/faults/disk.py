@@ -5,7 +5,7 @@ import os
 import stat
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -164,4 +164,5 @@ def mounted(path):
 if __name__ == "__main__":
     import mfusepy
 
-    mfusepy.FUSE(Operations(), sys.argv[1], foreground=True, nothreads=True, attr_timeout=0, entry_timeout=0)
+    with suppress(RuntimeError):  # That is how it reports SIGTERM. `mounted` notices a mount that fails.
+        mfusepy.FUSE(Operations(), sys.argv[1], foreground=True, nothreads=True, attr_timeout=0, entry_timeout=0)

@@ -56,8 +56,8 @@ def _selector(random, driver):
 
 def _exact(random, driver, selectors):
     request = {"deviceClassName": driver}
-    request |= {"allocationMode": "All"} if random.random() < 0.1 else {"count": random.choice([1, 1, 1, 2])}
-    if selectors and random.random() < 0.4:
+    request |= {"allocationMode": "All"} if random.random() < 0.1 else {"count": random.choice([1, 1, 2, 2, 3])}
+    if selectors and random.random() < 0.5:
         request["selectors"] = [_selector(random, driver)]
     if random.random() < 0.25:
         request["tolerations"] = [
@@ -110,7 +110,7 @@ def _held(name, driver, device):
 
 def scenario(random, name, *, selectors=True):
     driver, counters = f"{name}.example.com", random.random() < 0.3
-    devices = [_device(random, number, counters) for number in range(random.randint(2, 7))]
+    devices = [_device(random, number, counters) for number in range(random.randint(2, 6))]
     spec = {"driver": driver, "nodeName": NODE, "pool": {"name": "pool", "generation": 2, "resourceSliceCount": 1}}
     outdated = spec | {"pool": spec["pool"] | {"generation": 1}, "devices": [{"name": "gone"}]}
     spec |= {"devices": devices} | (

@@ -205,3 +205,13 @@ def test_every_public_example_decodes_and_the_real_ones_validate():
         result = dra_store("validate", path)
         if not path.name.startswith("prototype"):
             assert result.exit_code == path.name.startswith("allfields"), result.output
+
+
+def test_a_failing_selector_of_all_ends_the_allocation_even_in_an_alternative_that_is_not_needed(fit):
+    failing = {"allocationMode": "All", **selecting(f'device.attributes["{GPU}"].rack == "y"')}
+    alternatives = [{"name": name, "deviceClassName": GPU, **each} for name, each in (("a", {}), ("b", failing))]
+    claim = made("ResourceClaim", "c", spec={"devices": {"requests": [{"name": "r", "firstAvailable": alternatives}]}})
+
+    [verdict] = fit([gpus(gpu(0))], [claim])
+
+    assert (verdict["answer"], "a selector fails" in verdict["reason"]) == ("does-not-fit", True)
