@@ -1,6 +1,6 @@
 """Records out of any storage, each checked against its checksum and its predecessor's as it is read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
 
@@ -16,6 +16,7 @@ from dra_store.model.times import format_time
 
 # Reading a few unwanted records between two wanted ones is cheaper than another query.
 _READ_THROUGH = 8
+_RECORDS_PER_PAUSE = 16
 
 
 class Chain:
@@ -24,6 +25,8 @@ class Chain:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.extent = storage.extent()
+        # Called every few records, so that a long read can let other threads run.
+        self.pause: Callable[[], None] = lambda: None
         self._acknowledged: Heartbeat | None = None
 
     def refresh(self) -> None:
@@ -107,6 +110,8 @@ class Chain:
                     yield row
                 previous = checksum
                 expected += 1
+                if not expected % _RECORDS_PER_PAUSE:
+                    self.pause()
 
     def records(self, first: int, last: int) -> Iterator[Record]:
         for sequence, body, _ in self.verified_rows(first, last):

@@ -19,6 +19,7 @@ from dra_store.server import findings, pod_resources, raw_log, reads, simulate, 
 from dra_store.server.listeners import Listener, claimed
 from dra_store.server.options import Options, Tcp
 from dra_store.server.rpc import Calls
+from dra_store.store.giving_way import tune_interpreter
 from dra_store.store.liveness import proxy_retired
 from dra_store.store.retention import Compactor
 from dra_store.store.scrub import Scrubber
@@ -105,6 +106,7 @@ async def _run(parts: _Parts, options: Options, stop: Callable[[], Awaitable[obj
         calls = Calls(telemetry.observe_rpc)
         places: list[Path | Tcp | None] = [options.socket, options.read_only_socket, options.tcp]
         listeners = [parts.listener(where, calls, read_only=where is not options.socket) for where in places if where]
+        tune_interpreter()
         async with unwrapping_task_group() as tasks:
             try:
                 for listener in listeners:

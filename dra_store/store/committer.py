@@ -32,9 +32,7 @@ MAX_QUEUED_WRITES = 8192
 _GROUP_RECORDS = 512
 _GROUP_BYTES = 1 << 20
 # Under load a commit's fixed cost is worth sharing among this many writes, if they come within this time.
-_ENOUGH_WRITES, _GATHER_S = 16, 0.005
-# A turn of the event loop that is shorter than this had nothing to do.
-_IDLE_TURN_S = 0.000_015
+_ENOUGH_WRITES, _GATHER_S, _QUIET_S = 32, 0.01, 0.001
 _KEPT_EPOCHS = 1000
 
 logger = logging.getLogger(__name__)
@@ -70,6 +68,8 @@ class Committer:
         # Why the latest commit failed; None once one has worked.
         self.failure: StoreError | None = None
         self.room_for_private = True
+        # When a write last arrived, on the monotonic clock.
+        self.last_write_s = 0.0
         self._held = False
         self._directory = directory
         self._clock = clock
@@ -113,6 +113,7 @@ class Committer:
         reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         (self._queue.appendleft if urgent else self._queue.append)(_Job(run, weight, also, urgent, reply))
         self._queued_writes += weight
+        self.last_write_s = time.monotonic()
         self._rouse()
         return reply
 
@@ -139,22 +140,19 @@ class Committer:
             while self._queue or not self._stopping:
                 if self._has_work():
                     await self._commit_group()
-                    if self._queue:
+                    await asyncio.sleep(0)  # The replies go out first.
+                    if len(self._queue) > 1:
                         await self._gather()
                 else:
                     self._wake = asyncio.get_running_loop().create_future()
                     await self._wake
 
     async def _gather(self) -> None:
-        """Lets the replies go out, and the calls that gRPC already has join the next group. It never waits idly."""
-        started_s = turn_started_s = time.perf_counter()
-        while True:
-            await asyncio.sleep(0)
-            now_s = time.perf_counter()
-            was_idle = now_s - turn_started_s < _IDLE_TURN_S
-            if was_idle or self._queued_writes >= _ENOUGH_WRITES or now_s - started_s > _GATHER_S:
-                return
-            turn_started_s = now_s
+        """With many callers, waits while their writes keep arriving. gRPC hands them over one at a time."""
+        deadline_s, seen = time.monotonic() + _GATHER_S, 0
+        while seen < self._queued_writes < _ENOUGH_WRITES and time.monotonic() < deadline_s:
+            seen = self._queued_writes
+            await asyncio.sleep(_QUIET_S)
 
     def _take(self) -> _Job:
         job = self._queue.popleft()

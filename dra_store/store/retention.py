@@ -23,6 +23,7 @@ from dra_store.log.writer import WAL_BYTES
 from dra_store.store.clock import Instant
 from dra_store.store.committer import Commit
 from dra_store.store.expiry import last_expired
+from dra_store.store.giving_way import giving_way
 from dra_store.store.store import Store
 
 T = TypeVar("T")
@@ -161,6 +162,8 @@ class Compactor:
             with open_storage(self._store.directory) as storage:
                 history = History(storage)
                 history.end_at(heartbeat)
+                if self._footprint_bytes() <= self._start_bytes:  # Past it, compaction has to keep up with them.
+                    history.pause = giving_way(lambda: self._committer.last_write_s)
                 return read(history, storage)
 
         return await to_thread.run_sync(run)

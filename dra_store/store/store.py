@@ -30,6 +30,7 @@ from dra_store.log.moments import At
 from dra_store.store import liveness
 from dra_store.store.clock import Clock, system_clock
 from dra_store.store.committer import Committer
+from dra_store.store.giving_way import giving_way
 from dra_store.store.group import Observation, Outcome
 from dra_store.store.recovery import Recovered, ensure_log, recover
 from dra_store.store.snapshots import Snapshotter
@@ -118,6 +119,7 @@ class Store:
         def run() -> T:
             with open_history(self.directory) as history:
                 history.end_at(heartbeat)
+                history.pause = giving_way(lambda: self.committer.last_write_s)
                 return read(history)
 
         return await to_thread.run_sync(run, limiter=limiter or self._lookups)

@@ -145,11 +145,11 @@ _SCRUBBING_AFTER = (
 _DISTURBER = """
 import itertools, os, random, sys, threading, time
 from dra_store.client import SyncClient
-from tests.tools import answer
+from tests.tools import answer, dra_store
 socket, head = sys.argv[1], int(sys.argv[2])
 def compact():
-    for horizon in range(answer("status", "--socket", socket)["earliest_sequence"], head // 2, head // 200):
-        answer("compact", "--socket", socket, "--before", horizon)
+    while (horizon := answer("status", "--socket", socket)["earliest_sequence"] + head // 200) < head // 2:
+        dra_store("compact", "--socket", socket, "--before", horizon)
         time.sleep(0.5)
 threading.Thread(target=compact, daemon=True).start()
 with SyncClient(socket) as client:
