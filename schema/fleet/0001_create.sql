@@ -1,4 +1,4 @@
--- Format 1. README.md, beside this file, explains the design.
+-- Format 1. docs/fleet.md explains the design.
 
 CREATE SCHEMA IF NOT EXISTS dra_store;
 

@@ -1,0 +1,73 @@
+import ast
+import inspect
+import re
+
+import pytest
+
+from dra_store.cli.main import main
+from dra_store.forensics.finding import RULES
+from tests.docs.pages import PAGES, ROOT, blocks, furnish, run, transcripts
+from tests.store_process import Server
+from tests.tools import require_program
+
+
+@pytest.fixture
+def home(short_path, monkeypatch):
+    furnish(short_path)
+    monkeypatch.chdir(short_path)
+    return short_path
+
+
+def pages_with(language):
+    return pytest.mark.parametrize("page", [each for each in PAGES if blocks(each, language)], ids=lambda page: page.stem)
+
+
+@pages_with("console")
+def test_commands_print_what_the_page_shows(page, home):
+    for command, shown in transcripts(page):
+        pattern = re.escape(shown).replace("\\.\\.\\.\\\n", "(?s:.*)").replace("\\.\\.\\.", ".*")
+        output = run(home, command).stdout
+        assert shown, f"{command} shows no output"
+        assert re.fullmatch(pattern, output), f"$ {command}\n{output}"
+
+
+@pytest.mark.anyio
+@pages_with("python")
+async def test_python_examples_run(page, home, server):
+    names = {"SOCKET": server.socket}
+    for block in blocks(page, "python"):
+        result = eval(compile(block, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+        if inspect.isawaitable(result):
+            await result
+    assert any("assert " in block for block in blocks(page, "python"))
+
+
+def test_the_grpcurl_example_runs(home, monkeypatch):
+    monkeypatch.setenv("PATH", require_program("grpcurl").rpartition("/")[0], prepend=":")
+    [script] = blocks(ROOT / "docs/api.md", "sh")
+    with Server(home / ".run", home=home / ".run") as server:
+        server.start("--retention-age", "36000d")
+
+        done = run(home, script)
+
+    assert (done.returncode, done.stdout.count('"changed": true')) == (0, 3), done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_and_named_tests_exist(page):
+    text = page.read_text()
+    for path, anchor in re.findall(r"]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings], anchor
+    tests = "".join(each.read_text() for each in ROOT.glob("tests/**/test_*.py"))
+    assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
+
+
+def test_every_command_and_rule_is_described():
+    commands, runbook = ((ROOT / f"docs/{name}.md").read_text() for name in ("command-line", "runbook"))
+
+    assert [name for name in main.list_commands(None) if f"`{name}" not in commands] == []
+    assert [rule for rule in RULES if f"| `{rule}` |" not in runbook] == []
