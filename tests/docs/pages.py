@@ -23,7 +23,9 @@ def blocks(page, language):
 
 def transcripts(page):
     """Each command, with the output that the page shows."""
-    return [each for block in blocks(page, "console") for each in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.M)]
+    return [
+        each for block in blocks(page, "console") for each in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.M)
+    ]
 
 
 def _orphan_a_claim(script):
@@ -36,7 +38,9 @@ def _orphan_a_claim(script):
 
 
 def furnish(home):
-    subprocess.run([sys.executable, ROOT / "docs/examples/sample_node.py", home / ".run"], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, ROOT / "docs/examples/sample_node.py", home / ".run"], check=True, capture_output=True
+    )
     (home / "docs").symlink_to(ROOT / "docs")
     shutil.copytree(CAPTURES / "v1.34/11-prepare-fails", home / "kubelet")
     (home / "kubelet/pods").mkdir()

@@ -19,7 +19,9 @@ def home(short_path, monkeypatch):
 
 
 def pages_with(language):
-    return pytest.mark.parametrize("page", [each for each in PAGES if blocks(each, language)], ids=lambda page: page.stem)
+    return pytest.mark.parametrize(
+        "page", [each for each in PAGES if blocks(each, language)], ids=lambda page: page.stem
+    )
 
 
 @pages_with("console")

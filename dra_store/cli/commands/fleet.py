@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dra_store.cli.options import Parsed, now, output_option
+from dra_store.cli.options import AGE, Parsed, now, output_option
 from dra_store.cli.output import NEGATIVE_ANSWER, Output, Row, print_structured, print_table, say, warn
 from dra_store.log.moments import parse_at
-from dra_store.model.times import format_age, format_time, parse_age
+from dra_store.model.times import format_age, format_time
 
 if TYPE_CHECKING:
     from dra_store.fleet.database import Database
@@ -23,7 +23,6 @@ def _parse_since(text: str) -> datetime:
     return moment
 
 
-_AGE = Parsed("age", lambda text: parse_age(text.strip()))
 _url_option = click.option(
     "--fleet", "url", required=True, metavar="URL", help="The PostgreSQL database that nodes ship to."
 )
@@ -77,7 +76,7 @@ def nodes(url: str, output: Output) -> None:
 @command.command()
 @_url_option
 @output_option
-@click.option("--for", "age", type=_AGE, default="5m", show_default=True, help="How long a node must have been quiet.")
+@click.option("--for", "age", type=AGE, default="5m", show_default=True, help="How long a node must have been quiet.")
 def quiet(url: str, output: Output, age: timedelta) -> None:
     """List the nodes that have gone quiet. Exits 1 if there are any."""
     if _list_nodes(url, age, output, f"No node has been quiet for {format_age(age)}."):
@@ -181,7 +180,7 @@ def prepares(url: str, output: Output, since: datetime) -> None:
 @command.command()
 @_url_option
 @output_option
-@click.option("--keep", type=_AGE, required=True, help="Keep at least what arrived in this time, such as 90d.")
+@click.option("--keep", type=AGE, required=True, help="Keep at least what arrived in this time, such as 90d.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 def prune(url: str, output: Output, keep: timedelta, dry_run: bool) -> None:
     """Drop old history: logs that no longer ship, and the start of those that do."""
