@@ -18,8 +18,8 @@ from dra_store.forensics.monitor import FindingsMonitor
 from dra_store.server import findings, pod_resources, raw_log, reads, simulate, upkeep, writes
 from dra_store.server.listeners import Listener, claimed
 from dra_store.server.options import Options, Tcp
+from dra_store.server.process import tune_allocator, tune_interpreter
 from dra_store.server.rpc import Calls
-from dra_store.store.giving_way import tune_interpreter
 from dra_store.store.liveness import proxy_retired
 from dra_store.store.retention import Compactor
 from dra_store.store.scrub import Scrubber
@@ -128,6 +128,7 @@ async def _run(parts: _Parts, options: Options, stop: Callable[[], Awaitable[obj
 
 
 async def serve(options: Options) -> None:
+    tune_allocator()
     async with AsyncExitStack() as stack:
         signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
         after_closing = await stack.enter_async_context(AsyncExitStack())

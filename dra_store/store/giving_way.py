@@ -1,7 +1,5 @@
 """Python runs one thread at a time, and a write changes threads a dozen times. Long reads therefore step aside."""
 
-import gc
-import sys
 import time
 from collections.abc import Callable
 
@@ -9,13 +7,6 @@ from collections.abc import Callable
 _BURST_S = 0.0003
 _REST_S = 2 * _BURST_S
 _WRITES_KEEP_COMING_S = 0.02
-
-
-def tune_interpreter() -> None:
-    """For the serving process, once its modules are loaded."""
-    sys.setswitchinterval(0.0002)  # By default a write would wait 5 ms for a busy thread, at each change.
-    gc.freeze()  # A full collection stops every thread, and would walk all modules each time.
-    gc.set_threshold(10_000)
 
 
 def giving_way(last_write_s: Callable[[], float]) -> Callable[[], None]:

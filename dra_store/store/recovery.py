@@ -63,6 +63,14 @@ def _readable_records(history: History, first: int) -> Iterator[Record]:
             yield item[0]
 
 
+def _recent_requests(history: History) -> Requests:
+    head = history.extent.head
+    first = max(history.extent.horizon, head - REQUEST_WINDOW_RECORDS + 1)
+    with suppress(DamagedLogError):
+        return Requests(history.records(first, head))
+    return Requests(_readable_records(history, first))
+
+
 def recover(directory: Path) -> Recovered:
     with open_storage(directory) as storage:
         history = History(storage)
@@ -77,13 +85,12 @@ def recover(directory: Path) -> Recovered:
         epochs = []
         with suppress(DamagedLogError):  # Without them, callers are only told to read afresh.
             epochs = storage.query("SELECT CAST(epoch AS TEXT), CAST(head AS INTEGER) FROM epochs ORDER BY number")
-        window_start = max(extent.horizon, extent.head - REQUEST_WINDOW_RECORDS + 1)
         return Recovered(
             log_id=extent.log_id,
             salt_key=storage.meta("salt_key") or secrets.token_bytes(32),
             state=state,
             tip=Tip(history.record(extent.head) if extent.head else None, history.checksum(extent.head)),
-            requests=Requests(_readable_records(history, window_start)),
+            requests=_recent_requests(history),
             epochs=epochs,
             heartbeat=extent.heartbeat,
             last_snapshot=last_snapshot,
