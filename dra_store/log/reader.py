@@ -119,7 +119,8 @@ class FileStorage:
         return rows
 
     def base(self) -> StoredSnapshot | None:
-        found = self.query(f"SELECT sequence, {_BODY_AND_CHECKSUM} FROM base ORDER BY 1 DESC LIMIT 1")
+        # A damaged schema can leave the key NULL. In the other tables, the WHERE clause then passes over the row.
+        found = self.query(f"SELECT ifnull(sequence, 0), {_BODY_AND_CHECKSUM} FROM base ORDER BY 1 DESC LIMIT 1")
         return StoredSnapshot(*found[0]) if found else None
 
     def snapshot(self, at_most: int) -> StoredSnapshot | None:

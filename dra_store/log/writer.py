@@ -9,9 +9,12 @@ from pathlib import Path
 
 import aiosqlite
 import anyio
+from anyio import to_thread
 
 from dra_store.errors import DamagedLogError, DiskFullError, OutcomeUnknownError, StoreError, UnavailableError
+from dra_store.files import sync_path
 from dra_store.log.pages import PAGE_BYTES
+from dra_store.log.reader import wal_of
 from dra_store.log.sqlite_errors import Translating, translate
 
 NewRow = tuple[int, bytes, bytes, bytes | None]  # sequence, body, checksum, private
@@ -78,18 +81,21 @@ class LogWriter:
     async def _settle(self, connection: aiosqlite.Connection) -> None:
         """A commit that was never synced can be in the WAL, and in the page cache alone.
 
-        A checkpoint writes it again and syncs it, so that nothing is built on what a power cut would take.
+        A checkpoint writes it again and syncs it, so that nothing is built on what a power cut would take. The
+        WAL must then be gone for good too: on disk it may lack that commit, and its older pages would hide it.
         """
         try:
-            [(_, frames, copied)] = await connection.execute_fetchall("PRAGMA wal_checkpoint(RESTART)")
+            [(is_busy, _, _)] = await connection.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
         except sqlite3.Error as error:
             # The WAL is synced before the first page is copied, and copying is what needs the room. But after
             # a sync has failed, Linux counts the pages as clean, and only the copy saves them.
             if self._in_doubt or getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_FULL:
                 raise
             return
-        if self._in_doubt and copied < frames:
+        if self._in_doubt and is_busy:
             raise UnavailableError(f"cannot write to {self.path} after an error until a long read of it has ended.")
+        for path in (wal_of(self.path), self.path.parent):  # SQLite syncs neither a truncation nor a deletion.
+            await to_thread.run_sync(sync_path, path)
         self._in_doubt = False
 
     async def close(self) -> None:
