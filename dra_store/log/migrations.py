@@ -11,6 +11,7 @@ from pathlib import Path
 from dra_store.files import move_into_place
 from dra_store.log.pages import PAGE_BYTES
 from dra_store.log.reader import APPLICATION_ID
+from dra_store.log.settling import settle_wal
 from dra_store.log.sqlite_errors import Translating
 
 
@@ -28,6 +29,8 @@ def migrate(connection: sqlite3.Connection, steps: Sequence[str]) -> None:
 
 
 def upgrade(path: Path) -> None:
+    with Translating(path):
+        settle_wal(path, is_in_doubt=True)
     with Translating(path), closing(sqlite3.connect(path, isolation_level=None)) as connection:
         connection.execute("PRAGMA synchronous = FULL")
         migrate(connection, scripts())

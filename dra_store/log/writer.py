@@ -2,8 +2,8 @@
 
 import sqlite3
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
@@ -12,9 +12,8 @@ import anyio
 from anyio import to_thread
 
 from dra_store.errors import DamagedLogError, DiskFullError, OutcomeUnknownError, StoreError, UnavailableError
-from dra_store.files import sync_path
-from dra_store.log.pages import PAGE_BYTES
-from dra_store.log.reader import wal_of
+from dra_store.log.reader import open_storage, wal_of
+from dra_store.log.settling import DatabaseFile, settle_wal
 from dra_store.log.sqlite_errors import Translating, translate
 
 NewRow = tuple[int, bytes, bytes, bytes | None]  # sequence, body, checksum, private
@@ -29,16 +28,16 @@ _PRAGMAS = f"""
     PRAGMA busy_timeout = {_LOCK_WAIT_MS};
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;  -- Sync the WAL at every commit: a reply promises the disk.
+    PRAGMA wal_autocheckpoint = 0;  -- SQLite's own checkpoints keep quiet about a sync that fails.
     PRAGMA secure_delete = FAST;  -- Freed pages are cut off the file, so zeroing them would only fill the WAL.
     PRAGMA cache_size = -1024;  -- KiB. Appending touches few pages.
     PRAGMA trusted_schema = OFF;
 """
 
 
-def _wal_pragmas(size_bytes: int) -> str:
-    """The limit gives back what a long read made the WAL grow by. It leaves room for the commit that crosses it."""
-    pages = size_bytes // PAGE_BYTES * 15 // 16
-    return f"PRAGMA wal_autocheckpoint = {pages}; PRAGMA journal_size_limit = {size_bytes};"
+def _limit_for(wal_bytes: int) -> int:
+    """A WAL past this is checkpointed, and cut back to it. It leaves room for the commit that crosses it."""
+    return wal_bytes * 15 // 16
 
 
 @cache
@@ -56,8 +55,9 @@ class LogWriter:
         self.path = path
         # While it is set, every commit is refused for this reason.
         self.refusal = ""
-        self._wal_bytes = WAL_BYTES
-        self._in_doubt = False
+        self._wal, self._file = wal_of(path), DatabaseFile(path)
+        self._wal_limit_bytes = _limit_for(WAL_BYTES)
+        self._wal_in_doubt = False
         self._connection: aiosqlite.Connection | None = None
         self._turn = anyio.Lock(fast_acquire=True)
 
@@ -69,44 +69,48 @@ class LogWriter:
     async def open(self) -> None:
         async with self._turn:
             with Translating(self.path):
+                await to_thread.run_sync(partial(settle_wal, self.path, is_in_doubt=self._wal_in_doubt))
                 connection = await aiosqlite.connect(self.path, isolation_level=None)
                 try:
-                    await connection.executescript(_PRAGMAS + _wal_pragmas(self._wal_bytes))
-                    await self._settle(connection)
+                    await connection.executescript(f"{_PRAGMAS} PRAGMA journal_size_limit = {self._wal_limit_bytes}")
                 except BaseException:
-                    await connection.close()
+                    await self._close(connection)
                     raise
-            self._connection = connection
-
-    async def _settle(self, connection: aiosqlite.Connection) -> None:
-        """A commit that was never synced can be in the WAL, and in the page cache alone.
-
-        A checkpoint writes it again and syncs it, so that nothing is built on what a power cut would take. The
-        WAL must then be gone for good too: on disk it may lack that commit, and its older pages would hide it.
-        """
-        try:
-            [(is_busy, _, _)] = await connection.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
-        except sqlite3.Error as error:
-            # The WAL is synced before the first page is copied, and copying is what needs the room. But after
-            # a sync has failed, Linux counts the pages as clean, and only the copy saves them.
-            if self._in_doubt or getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_FULL:
-                raise
-            return
-        if self._in_doubt and is_busy:
-            raise UnavailableError(f"cannot write to {self.path} after an error until a long read of it has ended.")
-        for path in (wal_of(self.path), self.path.parent):  # SQLite syncs neither a truncation nor a deletion.
-            await to_thread.run_sync(sync_path, path)
-        self._in_doubt = False
+            self._connection, self._wal_in_doubt = connection, False
 
     async def close(self) -> None:
         async with self._turn:
             await self._drop()
+            self._file.close()
 
     async def _drop(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
-            with suppress(sqlite3.Error):
-                await connection.close()
+            await self._close(connection)
+
+    async def _close(self, connection: aiosqlite.Connection) -> None:
+        with ExitStack() as stack, suppress(sqlite3.Error):
+            if self._file.is_in_doubt:  # The last connection to close would checkpoint, and delete the WAL.
+                with suppress(StoreError):
+                    stack.enter_context(open_storage(self.path))
+            await connection.close()
+
+    async def _checkpoint(self, connection: aiosqlite.Connection, mode: str) -> bool:
+        """False if a reader is in the way."""
+        if self._file.is_in_doubt:
+            await to_thread.run_sync(self._file.settle)
+        try:
+            [(is_busy, _, _)] = await connection.execute_fetchall(f"PRAGMA wal_checkpoint({mode})")
+        except sqlite3.Error as error:
+            self._file.is_in_doubt = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_IOERR_FSYNC
+            raise
+        return not is_busy
+
+    async def _keep_wal_short(self, connection: aiosqlite.Connection) -> None:
+        """The commit stands if this fails, and the next one tries again."""
+        with suppress(sqlite3.Error, OSError):
+            if self._wal.stat().st_size > self._wal_limit_bytes:
+                await self._checkpoint(connection, "PASSIVE")
 
     async def append(self, rows: Sequence[NewRow], also: Iterable[Statement] = ()) -> None:
         await self.commit([*also, *_inserts(rows)])
@@ -125,6 +129,7 @@ class LogWriter:
                         await connection.execute_fetchall(*statement)
             except sqlite3.Error as error:
                 raise await self._failure(connection, error) from error
+            await self._keep_wal_short(connection)
 
     async def shrink(self, deletion: str, pages: int) -> None:
         """Deletes, and cuts up to that many free pages off the file."""
@@ -137,6 +142,7 @@ class LogWriter:
                 )
             except sqlite3.Error as error:
                 raise await self._failure(connection, error) from error
+            await self._keep_wal_short(connection)
 
     async def empty_wal(self) -> bool:
         """Copies the WAL into the file, and gives its room back. False if a reader is in the way."""
@@ -145,17 +151,16 @@ class LogWriter:
             with Translating(self.path):
                 await connection.execute_fetchall(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
                 try:
-                    [(busy, _, _)] = await connection.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
+                    return await self._checkpoint(connection, "TRUNCATE")
                 finally:
                     await connection.execute_fetchall(f"PRAGMA busy_timeout = {_LOCK_WAIT_MS}")
-            return not busy
 
     async def limit_wal(self, size_bytes: int) -> None:
         async with self._turn:
-            self._wal_bytes = size_bytes
+            self._wal_limit_bytes = _limit_for(size_bytes)
             if self._connection:
                 with Translating(self.path):
-                    await self._connection.executescript(_wal_pragmas(size_bytes))
+                    await self._connection.executescript(f"PRAGMA journal_size_limit = {self._wal_limit_bytes}")
 
     def _require_open(self) -> aiosqlite.Connection:
         if self._connection is None:
@@ -171,7 +176,7 @@ class LogWriter:
             if not connection.in_transaction:
                 return translated
         await self._drop()
-        self._in_doubt = True
+        self._wal_in_doubt = True
         if isinstance(translated, DamagedLogError):
             return translated
         return OutcomeUnknownError(

@@ -28,9 +28,8 @@ class File:
         _apply(self.cached, offset, data)
         self.unsynced.append((offset, data))
 
-    def cut(self, random):
+    def cut(self, random, chance):
         """Each sector of each unsynced write has reached the disk or not, whatever their order."""
-        chance = random.choice([0, 0.5, 0.9, 1])
         for offset, data in self.unsynced:
             edges = [
                 offset,
@@ -48,7 +47,7 @@ class Operations:
     use_ns = True
 
     def __init__(self):
-        self.numbers, self.open_files, self.failing_syncs = count(1), {}, 0
+        self.numbers, self.open_files, self.failing_syncs, self.failing_path = count(1), {}, 0, "/"
         self.names = {"/": File(stat.S_IFDIR | 0o700, next(self.numbers))}
         self.since_sync = [dict(self.names)]
 
@@ -109,7 +108,8 @@ class Operations:
     def fsync(self, path, datasync, fh):
         file = self._file(path, fh)
         unsynced, file.unsynced = file.unsynced, []
-        if self.failing_syncs:  # As Linux does, count the pages as clean: no later sync will write them.
+        if self.failing_syncs and self.failing_path in ("/", path):
+            # As Linux does, count the pages as clean: no later sync will write them.
             self.failing_syncs -= 1
             raise OSError(errno.EIO, path)
         for change in unsynced:
@@ -126,13 +126,13 @@ class Operations:
     chown = utimens = fallocate = chmod
 
     def setxattr(self, path, name, value, options, position=0):
-        self.failing_syncs = int(value) if name == "user.fail" else 0
+        self.failing_syncs, self.failing_path = int(value) if name == "user.fail" else 0, path
         if name == "user.cut":
             random = Random(value)
             self.names = random.choice(self.since_sync)
             self.since_sync = [self.names]
             for file in self.names.values():
-                file.cut(random)
+                file.cut(random, random.choice([0, 0.5, 0.9, 1]) if value != b"None" else 0)
         return 0
 
 
@@ -140,11 +140,12 @@ class Disk:
     def __init__(self, path):
         self.path = path
 
-    def cut_power(self, seed):
+    def cut_power(self, seed=None):
+        """Without a seed, every write that was not synced is lost."""
         os.setxattr(self.path, "user.cut", str(seed).encode())
 
-    def fail_syncs(self, times):
-        os.setxattr(self.path, "user.fail", str(times).encode())
+    def fail_syncs(self, times, only=""):
+        os.setxattr(self.path / only, "user.fail", str(times).encode())
 
 
 @contextmanager

@@ -11,6 +11,7 @@ const margin = Math.max(500, (data.end - data.start) / 50);
 const whole = [data.start - margin, data.end + margin];
 let [from, to] = whole, cursor = data.end, rows = [], shown = data, labelWidth = 220;
 
+const naturally = new Intl.Collator("en", { numeric: true }).compare;
 const iso = (ms) => new Date(ms).toISOString();
 const endOf = (span) => span.end ?? Infinity;
 const covers = (span, ms) => span.start <= ms && ms < endOf(span);
@@ -61,7 +62,7 @@ function layOut() {
   for (const each of shown.calls) for (const name of lanesOf(each)) lane(name).calls.push(each);
 
   rows = [{ label: "Findings", spans: shown.findings, calls: [] }];
-  for (const name of [...lanes.keys()].sort(new Intl.Collator("en", { numeric: true }).compare)) {
+  for (const name of [...lanes.keys()].sort(naturally)) {
     const parts = name.split("/");
     rows.push({ label: parts.at(-1), detail: parts[0], ...lanes.get(name) });
   }
@@ -183,7 +184,7 @@ function moveCursor(ms) {
     "Not observed": now(data.gaps).map((gap) => `${gap.source}: ${gap.reason}`),
     "Findings": now(shown.findings).map((each) => `${each.rule}: ${each.next}`),
     "Under way": now(shown.calls).map((call) => `${words(call)} (${duration(cursor - call.start)})`),
-    "Held": now(shown.holdings).map((each) => `${each.lane.split("/").at(-1)}: ${words(each)}`).sort(),
+    "Held": now(shown.holdings).map((each) => `${each.lane.split("/").at(-1)}: ${words(each)}`).sort(naturally),
     "Requests of resized pods": shown.resizes.map((each) => sizeWords(each, cursor)).filter(Boolean),
   };
   const panel = byId("state");
