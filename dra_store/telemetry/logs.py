@@ -13,7 +13,7 @@ _STANDARD_FIELDS = frozenset({*vars(logging.makeLogRecord({})), "message", "asct
 _LEADING_FIELDS = ("time", "level", "logger", "message")
 _EXPORT_COMPLAINT_INTERVAL_S = 60
 # Below a warning, these log every request or file change.
-_TALKATIVE_LIBRARIES = ("aiosqlite", "asyncio", "grpc", "httpcore", "httpx", "urllib3", "watchfiles")
+_TALKATIVE_LIBRARIES = ("aiosqlite", "asyncio", "grpc", "httpcore2", "httpx2", "urllib3", "watchfiles")
 
 
 def configure_logging(log_format: str, level: str) -> None:

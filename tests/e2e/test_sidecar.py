@@ -60,10 +60,12 @@ def test_the_views_follow_kubelet_through_everything_and_can_be_replayed(cluster
     cluster.publish(GPU)
     step()
 
+    assert " 403: " not in cluster.log("store")
     cluster.lab("restart-apiserver")
     cluster.delete_pods("two-drivers")
     step()
     store.wait_until_following()
+    refusals = cluster.log("store").count(" 403: ")  # A starting API server refuses all until it has read the roles.
 
     store.stop("KILL")
     cluster.run_pods(pod("unseen", claims=["late"]))
@@ -76,7 +78,7 @@ def test_the_views_follow_kubelet_through_everything_and_can_be_replayed(cluster
 
     assert [store.views(at=sequence) for sequence, _ in steps] == steps
     assert dra_store("verify", "--data", store.data).exit_code == 0
-    assert " 403: " not in cluster.log("store")
+    assert cluster.log("store").count(" 403: ") == refusals
     assert "Traceback" not in cluster.log("store")
 
 

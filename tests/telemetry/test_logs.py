@@ -1,6 +1,7 @@
 import json
 import logging
 
+import httpx2
 import pytest
 
 from dra_store.telemetry.logs import configure_logging
@@ -45,7 +46,7 @@ def test_the_sdks_complaints_are_thinned_and_the_stores_are_not(capsys):
     configure_logging("text", "debug")
     for _ in range(5):
         logging.getLogger("opentelemetry.exporter").warning("retrying")
-        logging.getLogger("httpx").info("GET /api")
+        httpx2._client.logger.info("GET /api")
         logger.warning("ours")
 
     written = capsys.readouterr().err
