@@ -17,6 +17,7 @@ _WAL_HEADER_BYTES = 32
 _FRAME_HEADER = struct.Struct(">IIQII")
 _FRAME_BYTES = _FRAME_HEADER.size + PAGE_BYTES
 _INTEGER_BYTES = (0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0)  # by serial type
+_SECTOR_BYTES = 512
 _MAX_ROW_BYTES = 1 << 28
 _FRAMES_SEARCHED = 64
 
@@ -159,6 +160,11 @@ def _continues(read: _Read, earlier: _Frame, frame: _Frame) -> bool:
     return (first, second) == frame.checksum
 
 
+def _surely_ends_commit(frame: _Frame) -> bool:
+    """A header that crosses a sector can be torn, and then has an older frame's mark beside its own checksum."""
+    return bool(frame.commit) and frame.offset % _SECTOR_BYTES + _FRAME_HEADER.size <= _SECTOR_BYTES
+
+
 def surely_committed(wal: Path) -> int:
     """A record that the log must have reached, or zero.
 
@@ -169,7 +175,7 @@ def surely_committed(wal: Path) -> int:
         frames = _frames(read, size_bytes)
         last_by_salt: dict[int, int] = {}
         for index, (earlier, frame) in reversed(list(enumerate(pairwise(frames)))):
-            if earlier.commit and earlier.salt not in last_by_salt and _continues(read, earlier, frame):
+            if _surely_ends_commit(earlier) and earlier.salt not in last_by_salt and _continues(read, earlier, frame):
                 last_by_salt[earlier.salt] = index
         return max(
             (

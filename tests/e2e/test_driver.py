@@ -16,6 +16,12 @@ PREPARE_STEPS = (
 UNPREPARE_STEPS = ("before BeginUnprepare", "after BeginUnprepare", "before CommitUnprepare", "after CommitUnprepare")
 
 
+@pytest.fixture(autouse=True)
+def _release_that_the_kit_serves(kubernetes_version):
+    if kubernetes_version == "1.31":
+        pytest.skip("the kit serves DRAPlugin v1beta1 and v1, which kubelet speaks from 1.32")
+
+
 class Node:
     def __init__(self, cluster, store):
         self.cluster, self.store = cluster, store

@@ -8,6 +8,7 @@ import pytest
 
 from dra_store.errors import OutcomeUnknownError, StoreError
 from dra_store.log import migrations
+from dra_store.log.pages import surely_committed
 from dra_store.log.reader import open_storage
 from dra_store.log.writer import LogWriter
 
@@ -77,3 +78,19 @@ async def test_pages_of_a_checkpoint_that_a_reader_cut_short_survive(
     await writer.append(row(3))
 
     assert await head_after_a_power_cut() == 3
+
+
+async def test_a_torn_frame_header_does_not_pass_for_a_commit(tmp_path):
+    """Frame 41's header crosses a sector, so its first half can be that of an older frame which ended a commit."""
+    migrations.create(tmp_path / "log.db")
+    writer = LogWriter(tmp_path / "log.db")
+    await writer.open()
+    await writer.append([(1, b"[1,", b"", None)])
+    await writer.append([(number, b"[%d," % number + bytes(3000), b"", None) for number in range(2, 60)])
+    wal = bytearray((tmp_path / "log.db-wal").read_bytes())
+    await writer.close()
+    header = 32 + 41 * (24 + 4096)
+    wal[header + 4 : header + 8] = (7).to_bytes(4)
+    (tmp_path / "torn").write_bytes(wal)
+
+    assert ((header + 8) % 512, surely_committed(tmp_path / "torn")) == (0, 1)
