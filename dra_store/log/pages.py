@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 PAGE_BYTES = 4096
 _INDEX_LEAF, _TABLE_LEAF = 0x0A, 0x0D
-_WAL_HEADER_BYTES = 32
+_WAL_HEADER_BYTES, _WAL_SALT_OFFSET = 32, 16
 _FRAME_HEADER = struct.Struct(">IIQII")
 _FRAME_BYTES = _FRAME_HEADER.size + PAGE_BYTES
 _INTEGER_BYTES = (0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0)  # by serial type
@@ -177,15 +177,18 @@ def surely_committed(wal: Path) -> int:
         for index, (earlier, frame) in reversed(list(enumerate(pairwise(frames)))):
             if _surely_ends_commit(earlier) and earlier.salt not in last_by_salt and _continues(read, earlier, frame):
                 last_by_salt[earlier.salt] = index
-        return max(
-            (
-                _newest_record(read, frame)
-                for salt, index in last_by_salt.items()
-                for frame in frames[max(0, index - _FRAMES_SEARCHED) : index + 1]
-                if frame.salt == salt
-            ),
-            default=0,
-        )
+        evidence = [
+            (_newest_record(read, frames[number]), number)
+            for salt, index in last_by_salt.items()
+            for number in range(max(0, index - _FRAMES_SEARCHED), index + 1)
+            if frames[number].salt == salt
+        ]
+        current_salt = int.from_bytes(read(_WAL_SALT_OFFSET, 8))
+        for record, number in sorted(evidence, reverse=True):
+            # Frames of earlier salts are being written over, so a power cut can leave one with a newer page.
+            if frames[number].salt == current_salt or _continues(read, frames[number - 1], frames[number]):
+                return record
+        return 0
 
 
 def _newest_record(read: _Read, frame: _Frame) -> int:

@@ -1,4 +1,4 @@
-"""A sync fails, the writer carries on, and then the power goes."""
+"""Single faults that the long runs have met: a sync fails and the writer carries on, or the power tears a write."""
 
 import sqlite3
 from contextlib import closing, suppress
@@ -94,3 +94,19 @@ async def test_a_torn_frame_header_does_not_pass_for_a_commit(tmp_path):
     (tmp_path / "torn").write_bytes(wal)
 
     assert ((header + 8) % 512, surely_committed(tmp_path / "torn")) == (0, 1)
+
+
+async def test_an_old_frame_with_a_newer_page_proves_nothing(tmp_path):
+    """A WAL that starts over is written over its old frames, and a power cut can keep a page without its header."""
+    migrations.create(tmp_path / "log.db")
+    writer = LogWriter(tmp_path / "log.db")
+    await writer.open()
+    for number in (1, 2, 3, 4):
+        await writer.append([(number, b"[%d," % number, b"", None)])
+    wal = bytearray((tmp_path / "log.db-wal").read_bytes())
+    await writer.close()
+    pages = [slice(32 + 24 + number * 4120, 32 + (number + 1) * 4120) for number in range(4)]
+    wal[16:24], wal[pages[1]] = b"new salt", wal[pages[3]]
+    (tmp_path / "torn").write_bytes(wal)
+
+    assert surely_committed(tmp_path / "torn") == 3
