@@ -1,6 +1,5 @@
 import copy
 import json
-import resource
 import subprocess
 import threading
 from random import Random
@@ -48,19 +47,15 @@ ODD_VALUES = [
 ]
 
 
-def capped():
-    resource.setrlimit(resource.RLIMIT_AS, (512 << 20,) * 2)
-    resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
-
-
 @pytest.mark.parametrize("name", HUGE)
 def test_input_past_a_limit_is_refused_within_a_cap_on_memory_and_time(name, tmp_path):
     content, cause = HUGE[name]
     with (tmp_path / name).open("w") as file:
         file.write(content) if content else file.truncate(8 << 30)
 
-    command = [DRA_STORE, "import", "--data", tmp_path / "data", tmp_path / name]
-    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=capped, check=False)
+    capped = ["prlimit", f"--as={512 << 20}", "--cpu=10"]
+    command = [*capped, DRA_STORE, "import", "--data", tmp_path / "data", tmp_path / name]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
 
     assert (done.returncode, cause in done.stderr, len(done.stderr) < 1000) == (2, True, True), done.stderr[-1000:]
     assert not (tmp_path / "data").exists()

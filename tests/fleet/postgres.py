@@ -21,7 +21,8 @@ class Postgres:
         self.port, self.settings, self._numbers = free_port(), settings, count()
         # Not under the tests' own directory, which PostgreSQL's user may not enter.
         self.home = Path(tempfile.mkdtemp(prefix="postgres-"))
-        self._as_user = {"user": "nobody", "cwd": self.home} if os.geteuid() == 0 else {}
+        # Popen's own `user` would fork, and gRPC's fork handlers can crash or hang the child.
+        self._as_user = ["setpriv", "--reuid", "nobody"] if os.geteuid() == 0 else []
         self.process = None
 
     def __enter__(self):
@@ -40,9 +41,8 @@ class Postgres:
             self.home / "password",
             "--no-sync",
         ]
-        subprocess.run(
-            [require_program("initdb"), *options, self.home / "data"], check=True, capture_output=True, **self._as_user
-        )
+        command = [*self._as_user, require_program("initdb"), *options, self.home / "data"]
+        subprocess.run(command, cwd=self.home, check=True, capture_output=True)
         self.start()
         return self
 
@@ -60,7 +60,7 @@ class Postgres:
             if (
                 self.process is None or self.process.poll() is not None
             ):  # It refuses while a killed one's workers linger.
-                self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._as_user)
+                self.process = subprocess.Popen([*self._as_user, *command], cwd=self.home, stderr=subprocess.DEVNULL)
             with suppress(psycopg.OperationalError):
                 return self.sql("postgres", "SELECT 1")
 
