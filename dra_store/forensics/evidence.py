@@ -17,9 +17,7 @@ def evidence_for(history: History, finding: Finding, last: int) -> list[Record]:
     found = {record.sequence: record for record in history.pick(sorted(set(kept)))}
     claims = tuple(each.id for each in finding.subjects if each.kind == "claim")
     if claims and kept:
-        first = min(
-            *kept, history.first_since(max(finding.since, history.record(history.extent.horizon).time), finding.since)
-        )
+        first = min(*kept, history.first_since(max(finding.since, history.earliest().time), finding.since))
         events = history.events(EventFilter(claim_uids=claims), first, max(kept) if finding.until else last)
         calls = deque((record for record in events if isinstance(record.event, DriverEvent)), _ATTEMPT_EVENTS)
         found.update((record.sequence, record) for record in calls)

@@ -47,8 +47,14 @@ class Chain:
             sequence=sequence,
         )
 
+    def earliest(self) -> Record:
+        """The record at the horizon, even if compaction has just moved that."""
+        with suppress(BeforeHorizonError):
+            return self.record(self.extent.horizon)
+        return self.record(self.extent.horizon)  # The read that failed has refreshed the extent.
+
     def before_horizon(self, asked: object) -> BeforeHorizonError:
-        earliest = self.record(self.extent.horizon)
+        earliest = self.earliest()
         return BeforeHorizonError(
             f"{asked} is before the earliest moment that the log keeps: "
             f"sequence {earliest.sequence}, at {format_time(earliest.time)}.",

@@ -61,7 +61,7 @@ class History(Chain):
             try:
                 return self.resolve(since - timedelta(microseconds=1), now) + 1
             except BeforeHorizonError:
-                if self.extent.horizon > 1 and self.record(self.extent.horizon).time != since:
+                if self.extent.horizon > 1 and self.earliest().time != since:
                     raise
         elif since is not None:
             if max(since, 1) <= self.extent.head:

@@ -215,10 +215,11 @@ class _Reads:
 
     async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> Any:
         def present(history: History) -> Fields:
+            earliest = history.earliest() if history.extent.head else None
             extent = history.extent
             return {
                 "earliest_sequence": extent.horizon,
-                "earliest_time": history.record(extent.horizon).time if extent.head else None,
+                "earliest_time": earliest and earliest.time,
                 "head_sequence": extent.head,
                 "size_bytes": extent.size_bytes,
             }

@@ -5,6 +5,7 @@ import grpc
 import pytest
 
 from dra_store.client import PrivateData
+from dra_store.log.history import open_history
 from dra_store.v1 import findings_pb2, findings_pb2_grpc, writes_pb2
 from dra_store.v1 import reads_pb2 as pb
 from tests.script import GPU, NIC, device, ref
@@ -167,3 +168,11 @@ def test_a_moment_before_the_horizon_is_refused_with_the_earliest_one(server):
     with pytest.raises(grpc.RpcError, match="earliest moment"):
         next(reads.Watch(pb.WatchRequest(after_sequence=1)))
     assert len(reads.ListClaims(pb.ListClaimsRequest()).claims) == 20
+
+
+def test_the_earliest_record_is_found_although_compaction_has_just_taken_it(server):
+    head = fill(server, 20)
+    with open_history(server.data) as history:
+        server.ask("compact", "--before", head - 5)
+
+        assert history.earliest().sequence == head - 5

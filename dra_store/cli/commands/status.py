@@ -83,6 +83,7 @@ def _wait_until_drained(history: History, driver: str, timeout: timedelta | None
 
 
 def _status(history: History, reading: Reading) -> dict[str, Any]:
+    earliest = history.earliest()
     extent, state = history.extent, reading.state
     is_head = state.sequence == extent.head
     blind = {gap.source: gap for gap in reading.gaps}
@@ -90,8 +91,8 @@ def _status(history: History, reading: Reading) -> dict[str, Any]:
         "running": history.is_live(now()),
         "format_version": extent.format_version,
         "size_bytes": extent.size_bytes,
-        "earliest_sequence": extent.horizon,
-        "earliest_time": history.record(extent.horizon).time,
+        "earliest_sequence": earliest.sequence,
+        "earliest_time": earliest.time,
         "head_sequence": extent.head,
         "head_time": history.record(extent.head).time,
         "boot_id": state.boot_id,
