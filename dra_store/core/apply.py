@@ -15,16 +15,14 @@ from dra_store.model.objects import Pod, ResourceClaim
 
 
 def _object_seen(state: State, record: Record, event: ev.ObjectSeen) -> None:
-    uid, now = event.object.metadata.uid, Stamp(record.sequence, record.time)
-    if isinstance(event.object, ResourceClaim):
-        old = state.claims[uid].object if uid in state.claims else None
-        if old is None or old.status.allocation != event.object.status.allocation:
-            state.unchanged_since[uid] = now
-        apply_claims.seen(state, record, event.object)
-    elif isinstance(event.object, Pod):
-        apply_pods.seen(state, record, event.object)
+    seen = event.object
+    if type(seen) is Pod:
+        apply_pods.seen(state, record, seen)
+    elif type(seen) is ResourceClaim:
+        apply_claims.seen(state, record, seen)
     else:
-        state.objects[uid], state.unchanged_since[uid] = event.object, now
+        state.objects[seen.metadata.uid] = seen
+        state.unchanged_since[seen.metadata.uid] = Stamp(record.sequence, record.time)
 
 
 def _object_gone(state: State, record: Record, event: ev.ObjectGone) -> None:

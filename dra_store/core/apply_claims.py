@@ -58,27 +58,19 @@ def _enter(phase: Phase, old: Preparation | None, record: Record) -> Preparation
     )
 
 
-def _holding(new: Preparation, record: Record, devices: tuple[Device, ...], **changes: object) -> Preparation:
-    held_since = (new.held_since or record.time) if devices else None
-    return replace(new, devices=devices, held_since=held_since, **changes)
-
-
-def _private(new: Preparation, record: Record, digest: ev.PrivateDigest | None) -> PrivateRef | None:
-    return PrivateRef(record.sequence, digest) if digest else new.private
-
-
 def _prepare_began(old: Preparation | None, record: Record, event: ev.PrepareBegan) -> Preparation:
     new = _enter("preparing", old, record)
-    return _holding(
+    # A call through the proxy names no devices, and those of an earlier call are still set up.
+    devices = event.devices or (new.devices if record.source == "proxy" else ())
+    return replace(
         new,
-        record,
-        # A call through the proxy names no devices, and those of an earlier call are still set up.
-        event.devices or (new.devices if record.source == "proxy" else ()),
         boot_id=record.boot_id,
+        devices=devices,
+        held_since=(new.held_since or record.time) if devices else None,
         attempt=event.attempt,
         attempt_since=record.time,
         resumed=old is not None,
-        private=_private(new, record, event.private),
+        private=PrivateRef(record.sequence, event.private) if event.private else new.private,
         repeats=0,
         revived=False,
     )
@@ -86,13 +78,13 @@ def _prepare_began(old: Preparation | None, record: Record, event: ev.PrepareBeg
 
 def _prepare_succeeded(old: Preparation | None, record: Record, event: ev.PrepareSucceeded) -> Preparation:
     new = _enter("prepared", old, record)
-    return _holding(
+    return replace(
         new,
-        record,
-        event.devices,
         boot_id=record.boot_id,
+        devices=event.devices,
+        held_since=(new.held_since or record.time) if event.devices else None,
         attempt=event.attempt,
-        private=_private(new, record, event.private),
+        private=PrivateRef(record.sequence, event.private) if event.private else new.private,
         repeats=event.repeats,
         revived=event.attempt != 0 and (old is None or old.phase == "unpreparing"),
     )
@@ -103,7 +95,8 @@ def _prepare_failed(old: Preparation | None, record: Record, event: ev.PrepareFa
         return old  # A later call has overtaken this one, and says more.
     new = _enter("failed", old, record)
     kept = tuple(device for device in new.devices if device.identity(event.driver) not in event.released)
-    return _holding(new, record, kept, error=event.error, failures=new.failures + 1)
+    held_since = new.held_since if kept else None
+    return replace(new, devices=kept, held_since=held_since, error=event.error, failures=new.failures + 1)
 
 
 def _progressed(
@@ -111,7 +104,8 @@ def _progressed(
 ) -> Preparation | None:
     if old is None:
         return None
-    return replace(old, sequence=record.sequence, note=event.note, private=_private(old, record, event.private))
+    private = PrivateRef(record.sequence, event.private) if event.private else old.private
+    return replace(old, sequence=record.sequence, note=event.note, private=private)
 
 
 def _unprepare_began(old: Preparation | None, record: Record, event: ev.UnprepareBegan) -> Preparation:
@@ -130,29 +124,28 @@ def _released(old: Preparation | None, record: Record, event: ev.ClaimReleased) 
         return None
     # The driver may still come back to tear the claim down, and will need its data then.
     error = f"released by an operator: {event.reason}"
-    return _holding(_enter("failed", old, record), record, (), attempt=0, error=error)
+    return replace(_enter("failed", old, record), devices=(), held_since=None, attempt=0, error=error)
 
 
 def _driver_step(step: Step) -> Callable[[State, Record, ev.DriverEvent], None]:
     def handle(state: State, record: Record, event: ev.DriverEvent) -> None:
         witness: Source = "driver" if record.source == "operator" else record.source
-        account = state.claim_account(event.claim.uid, witness)
-        old = account.drivers.get(event.driver)
-        new = step(old, record, event)
-        drivers = dict(account.drivers)
-        if new is None:
-            drivers.pop(event.driver, None)
-        else:
+        claim = state.claims.get(event.claim.uid) or _first_seen(record, event.claim)
+        account = claim.accounts.get(witness, NO_CLAIM_ACCOUNT)
+        drivers = account.drivers.copy()
+        old = drivers.get(event.driver)
+        if new := step(old, record, event):
             drivers[event.driver] = new
+        elif old:
+            del drivers[event.driver]
+            began = old.since if old.phase == "unpreparing" else None
+            teardown = Teardown(witness, began, Stamp(record.sequence, record.time))
+            claim = replace(claim, teardowns=claim.teardowns | {event.driver: teardown})
         if witness == "driver":
             _move_ownership(state, event, old.devices if old else (), new.devices if new else ())
         # A driver names pods only along with a preparation, so they go with its last one.
         pod_uids = account.pod_uids if drivers or witness != "driver" else ()
-        _put(state, record, event.claim, witness, replace(account, drivers=drivers, pod_uids=pod_uids))
-        if old and new is None and (claim := state.claims.get(event.claim.uid)):
-            began = old.since if old.phase == "unpreparing" else None
-            teardown = Teardown(witness, began, Stamp(record.sequence, record.time))
-            state.claims[event.claim.uid] = replace(claim, teardowns={**claim.teardowns, event.driver: teardown})
+        _put(state, record, claim, event.claim, witness, replace(account, drivers=drivers, pod_uids=pod_uids))
 
     return handle
 
@@ -160,19 +153,21 @@ def _driver_step(step: Step) -> Callable[[State, Record, ev.DriverEvent], None]:
 def _move_ownership(state: State, event: ev.DriverEvent, before: tuple[Device, ...], after: tuple[Device, ...]) -> None:
     if before == after:
         return
-    uid = event.claim.uid
-    old = {str(device.identity(event.driver)) for device in before}
-    new = {str(device.identity(event.driver)) for device in after}
-    for key in old - new:
-        if others := tuple(owner for owner in state.owners[key] if owner != uid):
-            state.owners[key] = others
+    uid, owners = event.claim.uid, state.owners
+    lost = {str(device.identity(event.driver)) for device in before} if before else set()
+    for device in after:
+        key = str(device.identity(event.driver))
+        lost.discard(key)
+        if uid not in (others := owners.get(key, ())):
+            owners[key] = (*others, uid)
+    for key in lost:
+        if owners[key] == (uid,):
+            del owners[key]
         else:
-            del state.owners[key]
-    for key in new - old:
-        state.owners[key] = (*state.owners.get(key, ()), uid)
+            owners[key] = tuple(owner for owner in owners[key] if owner != uid)
 
 
-def _retied(old: dict[str, Tie], accounts: Iterable[ClaimAccount], now: Stamp) -> dict[str, Tie]:
+def _retied(old: dict[str, Tie], accounts: Iterable[ClaimAccount], record: Record) -> dict[str, Tie]:
     names: dict[str, str] = {}
     for account in accounts:
         for uid in account.pod_uids:
@@ -180,35 +175,45 @@ def _retied(old: dict[str, Tie], accounts: Iterable[ClaimAccount], now: Stamp) -
         for consumer in account.reserved_for:
             if consumer.resource == "pods":
                 names[consumer.uid] = consumer.name
-    if not names:
-        return {uid: replace(old[uid], until=old[uid].until or now) for uid in sorted(old)[:_FORMER_PODS]}
-    ties = {uid: tie for uid, tie in old.items() if uid in names and not tie.until}
+    ties = {}
     for uid, name in names.items():
-        if uid not in ties:
-            ties[uid] = Tie(now, name)
-        elif name and not ties[uid].pod_name:
-            ties[uid] = replace(ties[uid], pod_name=name)
+        tie = old.get(uid)
+        if tie is None or tie.until:
+            tie = Tie(Stamp(record.sequence, record.time), name)
+        elif name and not tie.pod_name:
+            tie = replace(tie, pod_name=name)
+        ties[uid] = tie
+    if not names:
+        for uid in sorted(old)[:_FORMER_PODS]:
+            ties[uid] = replace(old[uid], until=old[uid].until or Stamp(record.sequence, record.time))
     return ties
 
 
-def _put(state: State, record: Record, ref: Ref, witness: Source, account: ClaimAccount, **changes: object) -> None:
-    old = state.claims.get(ref.uid) or ClaimState(ref, Stamp(record.sequence, record.time))
-    accounts = dict(old.accounts)
+def _first_seen(record: Record, ref: Ref) -> ClaimState:
+    return ClaimState(ref, Stamp(record.sequence, record.time))
+
+
+def _put(state: State, record: Record, claim: ClaimState, ref: Ref, witness: Source, account: ClaimAccount) -> None:
+    """Stores the claim with that account, or forgets it once nobody speaks of it."""
+    accounts = claim.accounts.copy()
     before = accounts.get(witness, NO_CLAIM_ACCOUNT)
     if account == NO_CLAIM_ACCOUNT:
         accounts.pop(witness, None)
     else:
         accounts[witness] = account
-    if before.pod_uids != account.pod_uids or before.reserved_for != account.reserved_for:
-        changes["ties"] = _retied(old.ties, accounts.values(), Stamp(record.sequence, record.time))
-    revision = old.revision
-    if witness in COMMAND_SOURCES:
-        revision = 0 if COMMAND_SOURCES.isdisjoint(accounts) else record.sequence
-    new = replace(old, ref=ref if ref.name else old.ref, accounts=accounts, revision=revision, sequence=record.sequence)
-    if changes:
-        new = replace(new, **changes)
-    if new.accounts or new.object:
-        state.claims[ref.uid] = new
+    if accounts or claim.object:
+        pods_changed = before.pod_uids != account.pod_uids or before.reserved_for != account.reserved_for
+        revision = claim.revision
+        if witness in COMMAND_SOURCES:
+            revision = 0 if COMMAND_SOURCES.isdisjoint(accounts) else record.sequence
+        state.claims[ref.uid] = replace(
+            claim,
+            ref=ref if ref.name else claim.ref,
+            accounts=accounts,
+            revision=revision,
+            sequence=record.sequence,
+            ties=_retied(claim.ties, accounts.values(), record) if pods_changed else claim.ties,
+        )
     elif ref.uid in state.claims:
         del state.claims[ref.uid]
 
@@ -218,8 +223,9 @@ def _edit(
 ) -> Callable[[State, Record, ev.ClaimEvent], None]:
     def handle(state: State, record: Record, event: ev.ClaimEvent) -> None:
         witness: Source = "shim" if record.source == "operator" else record.source
-        account = state.claim_account(event.claim.uid, witness)
-        _put(state, record, event.claim, witness, change(account, record, event))
+        claim = state.claims.get(event.claim.uid) or _first_seen(record, event.claim)
+        account = claim.accounts.get(witness, NO_CLAIM_ACCOUNT)
+        _put(state, record, claim, event.claim, witness, change(account, record, event))
 
     return handle
 
@@ -237,7 +243,7 @@ def _joined(account: ClaimAccount, record: Record, event: ev.PodJoined) -> Claim
 
 
 def _left(account: ClaimAccount, record: Record, event: ev.PodLeft) -> ClaimAccount:
-    return replace(account, pod_uids=tuple(uid for uid in account.pod_uids if uid != event.pod_uid))
+    return replace(account, pod_uids=tuple([uid for uid in account.pod_uids if uid != event.pod_uid]))
 
 
 def _reserved(account: ClaimAccount, record: Record, event: ev.Reserved) -> ClaimAccount:
@@ -256,14 +262,20 @@ def _refused(state: State, record: Record, event: ev.PrepareRefused) -> None:
         state.claims[event.holder.uid] = replace(holder, refusal=refusal)
 
 
-def seen(state: State, record: Record, claim: ResourceClaim) -> None:
-    account = state.claim_account(claim.metadata.uid, "api")
-    _put(state, record, claim.ref, "api", account, object=claim, gone_since=None)
+def seen(state: State, record: Record, latest: ResourceClaim) -> None:
+    ref = latest.ref
+    claim = state.claims.get(ref.uid) or _first_seen(record, ref)
+    if claim.object is None or claim.object.status.allocation != latest.status.allocation:
+        state.unchanged_since[ref.uid] = Stamp(record.sequence, record.time)
+    state.claims[ref.uid] = replace(
+        claim, ref=ref if ref.name else claim.ref, object=latest, gone_since=None, sequence=record.sequence
+    )
 
 
 def gone(state: State, record: Record, event: ev.ObjectGone) -> None:
-    gone_since = None if event.still_exists else record.time
-    _put(state, record, event.ref, "api", NO_CLAIM_ACCOUNT, object=None, gone_since=gone_since)
+    if claim := state.claims.get(event.ref.uid):
+        claim = replace(claim, object=None, gone_since=None if event.still_exists else record.time)
+        _put(state, record, claim, event.ref, "api", NO_CLAIM_ACCOUNT)
 
 
 HANDLERS: dict[type[ev.Fact], Callable[[State, Record, Any], None]] = {

@@ -25,92 +25,93 @@ from dra_store.model.sizing import Resize, Sizing
 _DEPARTURES = 64
 
 
-def _put(state: State, record: Record, ref: Ref, account: PodAccount, **changes: object) -> None:
-    old = state.pods.get(ref.uid) or PodState(ref)
-    accounts = dict(old.accounts)
+def _put(state: State, record: Record, pod: PodState, ref: Ref, account: PodAccount) -> None:
+    """Stores the pod with that account, or forgets it once nobody speaks of it."""
+    accounts = pod.accounts.copy()
     if account == NO_POD_ACCOUNT:
         accounts.pop(record.source, None)
     else:
         accounts[record.source] = account
-    revision = old.revision
-    if record.source in COMMAND_SOURCES:
-        revision = record.sequence if record.source in accounts else 0
-    new = replace(
-        old,
-        ref=ref if ref.name else old.ref,
-        accounts=accounts,
-        revision=revision,
-        sequence=record.sequence,
-        **changes,
-    )
-    if new.accounts or new.object:
-        state.pods[ref.uid] = new
+    if accounts or pod.object:
+        revision = pod.revision
+        if record.source in COMMAND_SOURCES:
+            revision = record.sequence if record.source in accounts else 0
+        state.pods[ref.uid] = replace(
+            pod, ref=ref if ref.name else pod.ref, accounts=accounts, revision=revision, sequence=record.sequence
+        )
     elif ref.uid in state.pods:
         del state.pods[ref.uid]
 
 
-def _sized(old: Sized | None, record: Record, sizing: Sizing | None) -> Sized | None:
-    if old and old.sizing == sizing:
-        return old
-    return Sized(sizing, record.time, record.sequence) if sizing else None
+def _sized(old: Sized | None, record: Record, sizing: Sizing) -> Sized:
+    return old if old and old.sizing == sizing else Sized(sizing, record.time, record.sequence)
 
 
 def _resizing(old: Resizing | None, record: Record, resize: Resize | None) -> Resizing | None:
-    if old and resize and old.resize.status == resize.status:
+    if resize is None:
+        return None
+    if old and old.resize.status == resize.status:
         return replace(old, resize=resize)
-    return Resizing(resize, record.time, record.sequence) if resize else None
+    return Resizing(resize, record.time, record.sequence)
 
 
 def _stage(stage: Stage) -> Callable[[State, Record, ev.SizingEvent], None]:
     def handle(state: State, record: Record, event: ev.SizingEvent) -> None:
-        old = state.pod_account(event.pod.uid, record.source)
-        sized = {stage: Sized(event.sizing, record.time, record.sequence)}
-        _put(
-            state,
-            record,
-            event.pod,
-            replace(old, resizing=_resizing(old.resizing, record, event.resize), **sized),
+        pod = state.pods.get(event.pod.uid) or PodState(event.pod)
+        old = pod.accounts.get(record.source, NO_POD_ACCOUNT)
+        sized = Sized(event.sizing, record.time, record.sequence)
+        account = PodAccount(
+            sized if stage == "desired" else old.desired,
+            sized if stage == "allocated" else old.allocated,
+            sized if stage == "actuated" else old.actuated,
+            _resizing(old.resizing, record, event.resize),
         )
+        _put(state, record, pod, event.pod, account)
 
     return handle
 
 
 def _status(resize_of: Callable[[Any], Resize | None]) -> Callable[[State, Record, ev.PodEvent], None]:
     def handle(state: State, record: Record, event: ev.PodEvent) -> None:
-        old = state.pod_account(event.pod.uid, record.source)
-        _put(state, record, event.pod, replace(old, resizing=_resizing(old.resizing, record, resize_of(event))))
+        pod = state.pods.get(event.pod.uid) or PodState(event.pod)
+        old = pod.accounts.get(record.source, NO_POD_ACCOUNT)
+        _put(state, record, pod, event.pod, replace(old, resizing=_resizing(old.resizing, record, resize_of(event))))
 
     return handle
 
 
 def _removed(state: State, record: Record, event: ev.PodRemoved) -> None:
-    old = state.pod_account(event.pod.uid, record.source)
-    _put(state, record, event.pod, replace(old, **{event.stage: None}) if event.stage else NO_POD_ACCOUNT)
+    if pod := state.pods.get(event.pod.uid):
+        old = pod.accounts.get(record.source, NO_POD_ACCOUNT)
+        _put(state, record, pod, event.pod, replace(old, **{event.stage: None}) if event.stage else NO_POD_ACCOUNT)
 
 
 def _prepare_failed(state: State, record: Record, event: ev.PodPrepareFailed) -> None:
-    _put(state, record, event.pod, state.pod_account(event.pod.uid, record.source), prepare_failure=event)
+    if pod := state.pods.get(event.pod.uid):
+        account = pod.accounts.get(record.source, NO_POD_ACCOUNT)
+        _put(state, record, replace(pod, prepare_failure=event), event.pod, account)
 
 
-def seen(state: State, record: Record, pod: Pod) -> None:
-    old = state.pod_account(pod.metadata.uid, record.source)
+def seen(state: State, record: Record, latest: Pod) -> None:
+    ref, admitted, actual = latest.ref, latest.admitted, latest.actual
+    pod = state.pods.get(ref.uid) or PodState(ref)
+    old = pod.accounts.get(record.source, NO_POD_ACCOUNT)
     account = PodAccount(
-        desired=_sized(old.desired, record, pod.desired),
-        allocated=_sized(old.allocated, record, pod.admitted),
-        actuated=_sized(old.actuated, record, pod.actual),
-        resizing=_resizing(old.resizing, record, pod.resize),
+        _sized(old.desired, record, latest.desired),
+        _sized(old.allocated, record, admitted) if admitted else None,
+        _sized(old.actuated, record, actual) if actual else None,
+        _resizing(old.resizing, record, latest.resize),
     )
-    known = state.pods.get(pod.metadata.uid)
-    same_phase = known and known.object and known.object.status.phase == pod.status.phase
-    phase_since = known.phase_since if known and same_phase else Stamp(record.sequence, record.time)
-    _put(state, record, pod.ref, account, object=pod, gone_since=None, phase_since=phase_since)
+    same_phase = pod.object and pod.object.status.phase == latest.status.phase
+    phase_since = pod.phase_since if same_phase else Stamp(record.sequence, record.time)
+    _put(state, record, replace(pod, object=latest, gone_since=None, phase_since=phase_since), ref, account)
 
 
 def gone(state: State, record: Record, ref: Ref) -> None:
-    known = state.pods.get(ref.uid)
-    if known is None or known.object is None or known.object.claim_names:
+    pod = state.pods.get(ref.uid) or PodState(ref)
+    if pod.object is None or pod.object.claim_names:
         state.departures = (*state.departures[1 - _DEPARTURES :], Departure(ref, Stamp(record.sequence, record.time)))
-    _put(state, record, ref, NO_POD_ACCOUNT, object=None, gone_since=record.time, prepare_failure=None)
+    _put(state, record, replace(pod, object=None, gone_since=record.time, prepare_failure=None), ref, NO_POD_ACCOUNT)
 
 
 HANDLERS: dict[type[ev.Fact], Callable[[State, Record, Any], None]] = {

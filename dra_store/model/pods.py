@@ -1,6 +1,6 @@
 """The little of a pod that the views need. Its environment, arguments and annotations may hold secrets."""
 
-from typing import cast, get_args
+from typing import get_args
 
 from msgspec import field
 
@@ -11,6 +11,8 @@ from dra_store.model.sizing import Resize, ResizeStatus, Resources, Sizing
 KEPT_CONDITIONS = ("PodResizePending", "PodResizeInProgress", "PodReadyToStartContainers")
 # The claim that the scheduler makes for extended resources has no alias. No real alias can equal this one.
 EXTENDED_RESOURCES_ALIAS = "(extended-resources)"
+
+_BARE_RESIZES: dict[str, Resize] = {status: Resize(status) for status in get_args(ResizeStatus)}
 
 
 class Container(ApiValue, frozen=True):
@@ -83,42 +85,40 @@ class Pod(TopLevel, frozen=True):
 
     @property
     def desired(self) -> Sizing:
-        containers = self.spec.init_containers + self.spec.containers
-        return Sizing({each.name: each.resources for each in containers}, self.spec.resources)
+        containers = {}
+        for each in self.spec.init_containers + self.spec.containers:
+            containers[each.name] = each.resources
+        return Sizing(containers, self.spec.resources)
 
     @property
     def admitted(self) -> Sizing | None:
         """The requests that kubelet says it allocated. A container of which it says nothing is left out."""
-        containers = {
-            each.name: Resources(requests=each.allocated_resources)
-            for each in self.status.init_container_statuses + self.status.container_statuses
-            if each.allocated_resources
-        }
-        pod_requests = self.status.allocated_resources
-        pod_level = Resources(requests=pod_requests) if pod_requests else None
+        status, containers = self.status, {}
+        for each in status.init_container_statuses + status.container_statuses:
+            if each.allocated_resources:
+                containers[each.name] = Resources(requests=each.allocated_resources)
+        pod_level = Resources(requests=status.allocated_resources) if status.allocated_resources else None
         return Sizing(containers, pod_level, requests_only=True) if containers or pod_level else None
 
     @property
     def actual(self) -> Sizing | None:
         """What the runtime says is in force. A container of which it says nothing is left out."""
-        containers = {
-            each.name: each.resources
-            for each in self.status.init_container_statuses + self.status.container_statuses
-            if each.resources is not None
-        }
-        return Sizing(containers, self.status.resources) if containers or self.status.resources else None
+        status, containers = self.status, {}
+        for each in status.init_container_statuses + status.container_statuses:
+            if each.resources is not None:
+                containers[each.name] = each.resources
+        return Sizing(containers, status.resources) if containers or status.resources else None
 
     @property
     def resize(self) -> Resize | None:
         """While one resize is being applied and a newer one waits, this is the one that waits."""
-        holding = {each.type: each for each in self.status.conditions if each.status == "True"}
-        if pending := holding.get("PodResizePending"):
-            return Resize("Infeasible" if pending.reason == "Infeasible" else "Deferred", pending.message)
-        if applying := holding.get("PodResizeInProgress"):
-            return Resize("Error" if applying.reason == "Error" else "InProgress", applying.message)
-        if self.status.resize in get_args(ResizeStatus):
-            return Resize(cast(ResizeStatus, self.status.resize))
-        return None
+        resize = _BARE_RESIZES.get(self.status.resize)
+        for each in self.status.conditions:
+            if each.status == "True" and each.type == "PodResizePending":
+                return Resize("Infeasible" if each.reason == "Infeasible" else "Deferred", each.message)
+            if each.status == "True" and each.type == "PodResizeInProgress":
+                resize = Resize("Error" if each.reason == "Error" else "InProgress", each.message)
+        return resize
 
     @property
     def claim_names(self) -> dict[str, str | None]:
