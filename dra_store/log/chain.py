@@ -1,5 +1,6 @@
 """Records out of any storage, each checked against its checksum and its predecessor's as it is read."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
@@ -16,7 +17,10 @@ from dra_store.model.times import format_time
 
 # Reading a few unwanted records between two wanted ones is cheaper than another query.
 _READ_THROUGH = 8
-_RECORDS_PER_PAUSE = 16
+# Both keep a replay within the processor's cache: hashing, decoding and applying take turns at a run, and a file is
+# read in small steps. Another storage costs a round trip for each read, and gives as much as it likes.
+_RECORDS_PER_RUN = 32
+_RECORDS_PER_FILE_READ = 256
 
 
 class Chain:
@@ -47,11 +51,11 @@ class Chain:
             sequence=sequence,
         )
 
-    def earliest(self) -> Record:
-        """The record at the horizon, even if compaction has just moved that."""
+    def earliest(self, at_least: int = 1) -> Record:
+        """That record or the one at the horizon, whichever is later, even if compaction has just moved that."""
         with suppress(BeforeHorizonError):
-            return self.record(self.extent.horizon)
-        return self.record(self.extent.horizon)  # The read that failed has refreshed the extent.
+            return self.record(max(at_least, self.extent.horizon))
+        return self.record(max(at_least, self.extent.horizon))  # The read that failed has refreshed the extent.
 
     def before_horizon(self, asked: object) -> BeforeHorizonError:
         earliest = self.earliest()
@@ -99,29 +103,35 @@ class Chain:
             return self.before_horizon(f"sequence {wanted}")
         return self.damage(sequence, "is missing")
 
+    def _verified_runs(self, first: int, last: int) -> Iterator[list[Row]]:
+        """All rows before a damaged one are given before the error."""
+        expected, previous = (1, genesis(self.extent.log_id)) if first == 1 else (first - 1, None)
+        step = _RECORDS_PER_FILE_READ if isinstance(self.storage, FileStorage) else last + 1
+        while expected <= last and first <= last:
+            rows = self.storage.rows(expected, min(last, expected + step - 1))
+            if not rows or rows[0][0] != expected:
+                raise self._missing(expected, max(first, expected))
+            if previous is None:
+                expected, previous = first, rows.pop(0)[2]
+            for start in range(0, len(rows), _RECORDS_PER_RUN):
+                run, run_first = rows[start : start + _RECORDS_PER_RUN], expected
+                for sequence, body, checksum in run:
+                    if sequence != expected or sha256(previous + body).digest() != checksum:
+                        yield run[: expected - run_first]
+                        if sequence != expected:
+                            raise self._missing(expected, expected)
+                        raise self.damage(sequence, "does not match its checksum")
+                    expected, previous = sequence + 1, checksum
+                yield run
+                self.pause()
+
     def verified_rows(self, first: int, last: int) -> Iterator[Row]:
         """Raw rows, for those who pass them on."""
-        expected, previous = (1, genesis(self.extent.log_id)) if first == 1 else (first - 1, None)
-        while expected <= last and first <= last:
-            rows = self.storage.rows(expected, last)
-            if not rows:
-                raise self._missing(expected, max(first, expected))
-            for row in rows:
-                sequence, body, checksum = row
-                if sequence != expected:
-                    raise self._missing(expected, max(first, expected))
-                if previous is not None:
-                    if sha256(previous + body).digest() != checksum:
-                        raise self.damage(sequence, "does not match its checksum")
-                    yield row
-                previous = checksum
-                expected += 1
-                if not expected % _RECORDS_PER_PAUSE:
-                    self.pause()
+        return itertools.chain.from_iterable(self._verified_runs(first, last))
 
     def records(self, first: int, last: int) -> Iterator[Record]:
-        for sequence, body, _ in self.verified_rows(first, last):
-            yield self.decode(sequence, body)
+        runs = self._verified_runs(first, last)
+        return itertools.chain.from_iterable([self.decode(number, body) for number, body, _ in run] for run in runs)
 
     def decode(self, sequence: int, body: bytes) -> Record:
         try:

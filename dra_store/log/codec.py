@@ -1,6 +1,7 @@
 """Records and snapshots as bytes, and the checksums over those bytes. `schema/README.md` has the format."""
 
 import zlib
+from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ STATE_VERSION = 1
 SNAPSHOT_INTERVAL_BYTES = 256 << 10
 
 encode_json = msgspec.json.Encoder(enc_hook=encode_hook).encode
-decode_record = msgspec.json.Decoder(Record, dec_hook=decode_hook).decode
+decode_record = msgspec.json.Decoder(Record, dec_hook=lru_cache(1024, typed=True)(decode_hook)).decode
 
 Row = tuple[int, bytes, bytes]  # sequence, body, checksum
 

@@ -109,7 +109,7 @@ class History(Chain):
         )
 
     def gaps_between(self, first: int, last: int, now: datetime) -> list[Gap]:
-        start, end = self.record(max(min(first - 1, last), self.extent.horizon)).time, self.record(last).time
+        start, end = self.earliest(min(first - 1, last)).time, self.record(last).time
         return [
             gap
             for gap in self.gaps(now)
@@ -118,9 +118,13 @@ class History(Chain):
 
     def state_at(self, sequence: int) -> State:
         state = self.nearest_state(sequence)
-        for record in self.records(state.sequence + 1, sequence):
-            apply(state, record)
+        self.advance(state, sequence)
         return state
+
+    def advance(self, state: State, through: int) -> None:
+        """Moves `state` forward in place."""
+        for record in self.records(state.sequence + 1, through):
+            apply(state, record)
 
     def nearest_state(self, sequence: int) -> State:
         """The newest sound snapshot that is not after that record, or else the base."""
@@ -148,7 +152,7 @@ class History(Chain):
         raise self.damage(base.sequence, "has a base snapshot that does not match its checksum")
 
     def replay(self, state: State, through: int) -> Iterator[list[Record]]:
-        """Moves `state` forward in place, and yields each transaction once it has been applied."""
+        """Advances, and yields each transaction once it has been applied."""
         transaction: list[Record] = []
         for record in self.records(state.sequence + 1, through):
             apply(state, record)

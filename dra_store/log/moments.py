@@ -50,7 +50,7 @@ def eras(chain: Chain, now: datetime | None = None) -> Iterator[Era]:
     last, end = chain.extent.head, now
     while last >= chain.extent.horizon:
         newest = chain.record(last)
-        oldest = chain.record(max(newest.clock_since, chain.extent.horizon))
+        oldest = chain.earliest(newest.clock_since)
         yield Era(oldest.sequence, last, oldest.time, max(newest.time, end or newest.time))
         last, end = (
             oldest.sequence - 1,

@@ -162,6 +162,7 @@ def _connect(path: Path, options: str, shown_as: Path) -> sqlite3.Connection:
         connection = sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True, isolation_level=None)
         on_error.callback(connection.close)
         connection.execute("PRAGMA trusted_schema = OFF")  # The file may be a copy from anywhere.
+        connection.execute("PRAGMA cache_size = -64")  # KiB. Reads pass over each page once, and the kernel has them.
         [(application_id,)] = connection.execute("PRAGMA application_id")
         [(version,)] = connection.execute("PRAGMA user_version")
         if application_id != APPLICATION_ID or version < 1:

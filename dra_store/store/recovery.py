@@ -80,8 +80,7 @@ def recover(directory: Path) -> Recovered:
             history.checksum(min(1, extent.head))  # Nothing else vouches for the log's id.
         state = history.nearest_state(extent.head)
         last_snapshot = state.sequence
-        for _ in history.replay(state, extent.head):
-            pass
+        history.advance(state, extent.head)
         epochs = []
         with suppress(DamagedLogError):  # Without them, callers are only told to read afresh.
             epochs = storage.query("SELECT CAST(epoch AS TEXT), CAST(head AS INTEGER) FROM epochs ORDER BY number")

@@ -85,7 +85,7 @@ async def replay(home, cache, scale):
         peer_count = _replay_peer(application)
         rounds = [
             (
-                head / timed(lambda: sum(1 for _ in history.replay(State(), head))),
+                head / timed(history.advance, State(), head),
                 peer_count / timed(_replay_peer, application),
             )
             for _ in range(scale.rounds)

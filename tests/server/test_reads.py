@@ -170,9 +170,18 @@ def test_a_moment_before_the_horizon_is_refused_with_the_earliest_one(server):
     assert len(reads.ListClaims(pb.ListClaimsRequest()).claims) == 20
 
 
-def test_the_earliest_record_is_found_although_compaction_has_just_taken_it(server):
+@pytest.mark.parametrize(
+    "is_right",
+    [
+        lambda history, head: history.earliest().sequence == head - 5,
+        lambda history, head: history.resolve(history.record(head).time) == head,
+        lambda history, head: history.gaps_between(1, head, history.record(head).time) == [],
+    ],
+    ids=["earliest", "time", "gaps"],
+)
+def test_what_starts_at_the_horizon_is_answered_although_compaction_has_just_moved_it(server, is_right):
     head = fill(server, 20)
     with open_history(server.data) as history:
         server.ask("compact", "--before", head - 5)
 
-        assert history.earliest().sequence == head - 5
+        assert is_right(history, head)
