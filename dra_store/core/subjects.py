@@ -4,13 +4,12 @@ A key is `KIND ID ALIAS`: `claim 9f3c… ml/training`, or `device gpu.example.co
 The alias is a claim's or pod's name or a device's hardware id, and is empty where the event gives none.
 """
 
-from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, get_args
 
 from dra_store.core import events as ev
 from dra_store.core.events import Event
 from dra_store.model.claim_info import DeviceId, Ref
-from dra_store.model.objects import Pod, ResourceClaim, ResourceSlice
+from dra_store.model.objects import ApiObject, Pod, ResourceClaim, ResourceSlice
 from dra_store.model.value import Value
 
 SubjectKind = Literal["claim", "pod", "device", "driver", "type"]
@@ -50,59 +49,67 @@ def _ref_key(kind: SubjectKind, ref: Ref) -> str:
     return _key(kind, ref.uid, str(ref) if ref.name else "")
 
 
-def _device_keys(device: DeviceId, hardware_ids: tuple[str, ...] = ()) -> Iterator[str]:
-    yield _key("driver", device.driver)
+def _add_device(keys: set[str], device: DeviceId, hardware_ids: tuple[str, ...] = ()) -> None:
+    keys.add(_key("driver", device.driver))
     for alias in hardware_ids or ("",):
-        yield _key("device", str(device), alias)
+        keys.add(_key("device", str(device), alias))
+
+
+_TYPE_KEYS = {kind: _key("type", kind.type_name()) for kind in get_args(Event)}
 
 
 def subjects(event: Event) -> set[str]:
-    keys = {_key("type", event.type_name())}
+    keys = {_TYPE_KEYS[type(event)]}
     if isinstance(event, ev.ClaimEvent):
-        keys.update(_claim_keys(event))
+        keys.add(_ref_key("claim", event.claim))
+        if isinstance(event, ev.DriverEvent):
+            _add_driver_keys(keys, event)
+        elif isinstance(event, (ev.Reserved, ev.Unreserved)) and event.consumer.resource == "pods":
+            keys.add(_ref_key("pod", Ref(event.consumer.uid, event.claim.namespace, event.consumer.name)))
+        elif isinstance(event, (ev.PodJoined, ev.PodLeft)):
+            keys.add(_key("pod", event.pod_uid))
     elif isinstance(event, ev.PodEvent):
         keys.add(_ref_key("pod", event.pod))
-    elif isinstance(event, ev.ObjectSeen):
-        keys.update(_object_keys(event))
-    elif isinstance(event, ev.ObjectGone) and event.kind in ("Pod", "ResourceClaim"):
-        keys.add(_ref_key("pod" if event.kind == "Pod" else "claim", event.ref))
-    elif isinstance(event, ev.DeviceIdentified):
-        keys.update(_device_keys(event.device, event.hardware_ids))
-    elif isinstance(event, ev.DeviceHealthChanged):
-        keys.update(_device_keys(event.device))
-    elif isinstance(event, ev.DriverAdopted):
-        keys.add(_key("driver", event.driver))
+    else:
+        _add_other_keys(keys, event)
     return keys
 
 
-def _claim_keys(event: ev.ClaimEvent) -> Iterator[str]:
-    yield _ref_key("claim", event.claim)
-    if isinstance(event, ev.DriverEvent) and event.driver:
-        yield _key("driver", event.driver)
-    if isinstance(event, (ev.PrepareBegan, ev.PrepareSucceeded)):
+def _add_driver_keys(keys: set[str], event: ev.DriverEvent) -> None:
+    if event.driver:
+        keys.add(_key("driver", event.driver))
+    if isinstance(event, (ev.PrepareSucceeded, ev.PrepareBegan)):
         for device in event.devices:
-            yield from _device_keys(device.identity(event.driver), device.hardware_ids)
-    elif isinstance(event, (ev.PrepareFailed, ev.UnprepareSucceeded, ev.ClaimReleased)):
+            _add_device(keys, device.identity(event.driver), device.hardware_ids)
+    elif isinstance(event, (ev.UnprepareSucceeded, ev.PrepareFailed, ev.ClaimReleased)):
         for identity in event.released:
-            yield from _device_keys(identity)
+            _add_device(keys, identity)
     elif isinstance(event, ev.PrepareRefused):
-        yield _ref_key("claim", event.holder)
-        yield from _device_keys(event.device)
-    elif isinstance(event, (ev.PodJoined, ev.PodLeft)):
-        yield _key("pod", event.pod_uid)
-    elif isinstance(event, (ev.Reserved, ev.Unreserved)) and event.consumer.resource == "pods":
-        yield _ref_key("pod", Ref(event.consumer.uid, event.claim.namespace, event.consumer.name))
+        keys.add(_ref_key("claim", event.holder))
+        _add_device(keys, event.device)
 
 
-def _object_keys(event: ev.ObjectSeen) -> Iterator[str]:
-    seen = event.object
+def _add_other_keys(keys: set[str], event: Event) -> None:
+    if isinstance(event, ev.ObjectSeen):
+        _add_object_keys(keys, event.object)
+    elif isinstance(event, ev.ObjectGone) and event.kind in ("Pod", "ResourceClaim"):
+        keys.add(_ref_key("pod" if event.kind == "Pod" else "claim", event.ref))
+    elif isinstance(event, ev.DeviceIdentified):
+        _add_device(keys, event.device, event.hardware_ids)
+    elif isinstance(event, ev.DeviceHealthChanged):
+        _add_device(keys, event.device)
+    elif isinstance(event, ev.DriverAdopted):
+        keys.add(_key("driver", event.driver))
+
+
+def _add_object_keys(keys: set[str], seen: ApiObject) -> None:
     if isinstance(seen, Pod):
-        yield _ref_key("pod", seen.ref)
+        keys.add(_ref_key("pod", seen.ref))
     elif isinstance(seen, ResourceClaim):
-        yield _ref_key("claim", seen.ref)
+        keys.add(_ref_key("claim", seen.ref))
         for result in seen.status.allocation.devices.results if seen.status.allocation else ():
-            yield from _device_keys(DeviceId(result.driver, result.pool, result.device))
+            _add_device(keys, DeviceId(result.driver, result.pool, result.device))
     elif isinstance(seen, ResourceSlice):
-        yield _key("driver", seen.spec.driver)
+        keys.add(_key("driver", seen.spec.driver))
         for device in seen.spec.devices:
-            yield from _device_keys(DeviceId(seen.spec.driver, seen.spec.pool.name, device.name))
+            _add_device(keys, DeviceId(seen.spec.driver, seen.spec.pool.name, device.name))

@@ -1,5 +1,6 @@
 """The one connection that writes. SQLite before 3.51.3 can corrupt a WAL that two write or checkpoint."""
 
+import asyncio
 import sqlite3
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
@@ -8,7 +9,6 @@ from itertools import chain
 from pathlib import Path
 
 import aiosqlite
-import anyio
 from anyio import to_thread
 
 from dra_store.errors import DamagedLogError, DiskFullError, OutcomeUnknownError, StoreError, UnavailableError
@@ -46,8 +46,11 @@ def _insert(row_count: int) -> str:
 
 
 def _inserts(rows: Sequence[NewRow]) -> list[Statement]:
-    chunks = (rows[start : start + _ROWS_PER_INSERT] for start in range(0, len(rows), _ROWS_PER_INSERT))
-    return [(_insert(len(chunk)), tuple(chain.from_iterable(chunk))) for chunk in chunks]
+    statements: list[Statement] = []
+    for start in range(0, len(rows), _ROWS_PER_INSERT):
+        chunk = rows[start : start + _ROWS_PER_INSERT]
+        statements.append((_insert(len(chunk)), tuple(chain.from_iterable(chunk))))
+    return statements
 
 
 class LogWriter:
@@ -59,7 +62,7 @@ class LogWriter:
         self._wal_limit_bytes = _limit_for(WAL_BYTES)
         self._wal_in_doubt = False
         self._connection: aiosqlite.Connection | None = None
-        self._turn = anyio.Lock(fast_acquire=True)
+        self._turn = asyncio.Lock()
 
     @property
     def is_open(self) -> bool:
@@ -106,11 +109,13 @@ class LogWriter:
             raise
         return not is_busy
 
-    async def _keep_wal_short(self, connection: aiosqlite.Connection) -> None:
-        """The commit stands if this fails, and the next one tries again."""
+    async def keep_wal_short(self) -> None:
+        """Due after each commit, but its callers need not wait for it. If it fails, the next one tries again."""
         with suppress(sqlite3.Error, OSError):
             if self._wal.stat().st_size > self._wal_limit_bytes:
-                await self._checkpoint(connection, "PASSIVE")
+                async with self._turn:
+                    if self._connection:
+                        await self._checkpoint(self._connection, "PASSIVE")
 
     async def append(self, rows: Sequence[NewRow], also: Iterable[Statement] = ()) -> None:
         await self.commit([*also, *_inserts(rows)])
@@ -129,7 +134,6 @@ class LogWriter:
                         await connection.execute_fetchall(*statement)
             except sqlite3.Error as error:
                 raise await self._failure(connection, error) from error
-            await self._keep_wal_short(connection)
 
     async def shrink(self, deletion: str, pages: int) -> None:
         """Deletes, and cuts up to that many free pages off the file."""
@@ -142,7 +146,7 @@ class LogWriter:
                 )
             except sqlite3.Error as error:
                 raise await self._failure(connection, error) from error
-            await self._keep_wal_short(connection)
+        await self.keep_wal_short()
 
     async def empty_wal(self) -> bool:
         """Copies the WAL into the file, and gives its room back. False if a reader is in the way."""

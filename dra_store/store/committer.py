@@ -7,9 +7,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import anyio
+import msgspec
 from anyio import to_thread
 
 from dra_store.core.decision import Context, Limits
@@ -38,7 +39,7 @@ _KEPT_EPOCHS = 1000
 logger = logging.getLogger(__name__)
 
 
-class Commit(NamedTuple):
+class Commit(msgspec.Struct, frozen=True):
     """What listeners are told once a group is on disk."""
 
     records: Sequence[Record]
@@ -48,7 +49,7 @@ class Commit(NamedTuple):
     duration_s: float
 
 
-class _Job(NamedTuple):
+class _Job(msgspec.Struct, frozen=True):
     run: Callable[[Group], Any]
     weight: int
     also: Sequence[sql.Statement]
@@ -141,6 +142,7 @@ class Committer:
                 if self._has_work():
                     await self._commit_group()
                     await asyncio.sleep(0)  # The replies go out first.
+                    await self.writer.keep_wal_short()
                     if len(self._queue) > 1:
                         await self._gather()
                 else:
@@ -225,8 +227,7 @@ class Committer:
         duration_s = time.perf_counter() - started_s
         self.tip, self.failure = group.tip, None
         self._unsaved, self._announcements = [], ()
-        for record, row in zip(group.records, group.rows, strict=True):
-            self.recent.add(record, len(row[1]))
+        self.recent.add(group.records, group.size_bytes)
         self._tell(Commit(group.records, self._overlay.publish(), group.size_bytes, duration_s))
 
     def _tell(self, commit: Commit) -> None:

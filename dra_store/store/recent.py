@@ -1,8 +1,8 @@
 """The end of the log, in memory: records for watchers, and request ids for resent commands."""
 
 from collections import deque
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from dra_store.core.commands import REQUEST_WINDOW_RECORDS
 from dra_store.core.events import Record
@@ -12,26 +12,32 @@ _KEPT_BYTES = 1 << 20
 
 
 class RecentRecords:
-    def __init__(self) -> None:
-        self._records: deque[tuple[Record, int]] = deque()
-        self._size_bytes = 0
+    """They come and go a commit at a time."""
 
-    def add(self, record: Record, size_bytes: int) -> None:
-        self._records.append((record, size_bytes))
-        self._size_bytes += size_bytes
-        while len(self._records) > _KEPT_RECORDS or self._size_bytes > _KEPT_BYTES:
-            self._size_bytes -= self._records.popleft()[1]
+    def __init__(self) -> None:
+        self._commits: deque[tuple[Sequence[Record], int]] = deque()
+        self._count = self._size_bytes = 0
+
+    def add(self, records: Sequence[Record], size_bytes: int) -> None:
+        if records:
+            self._commits.append((records, size_bytes))
+            self._count += len(records)
+            self._size_bytes += size_bytes
+        while self._count > _KEPT_RECORDS or self._size_bytes > _KEPT_BYTES:
+            records, size_bytes = self._commits.popleft()
+            self._count -= len(records)
+            self._size_bytes -= size_bytes
 
     def after(self, sequence: int) -> list[Record] | None:
         """None if they are no longer all here."""
-        if not self._records or self._records[0][0].sequence > sequence + 1:
+        if not self._commits or self._commits[0][0][0].sequence > sequence + 1:
             return None
-        count = self._records[-1][0].sequence - sequence
-        return [record for record, _ in islice(reversed(self._records), count)][::-1]
+        newest_first = (record for records, _ in reversed(self._commits) for record in reversed(records))
+        return list(takewhile(lambda record: record.sequence > sequence, newest_first))[::-1]
 
     def clear(self) -> None:
-        self._records.clear()
-        self._size_bytes = 0
+        self._commits.clear()
+        self._count = self._size_bytes = 0
 
 
 class Requests:

@@ -63,6 +63,7 @@ class Snapshotter:
             statements = await to_thread.run_sync(self._encode, state, checksum, records)
             with anyio.CancelScope(shield=True):
                 await self._committer.writer.commit(statements)
+                await self._committer.writer.keep_wal_short()
         except StoreError as error:
             logger.warning("no snapshot was taken, so reads of the past will be slower: %s", error)
         else:

@@ -140,7 +140,7 @@ class Store:
                 f"this is log {self.log_id}, not {cursor.log_id}: it was replaced or repaired. Read the state afresh.",
                 log_id=self.log_id,
             )
-        if not cursor.epoch:
+        if not cursor.epoch or (cursor.epoch == self.epoch and cursor.sequence <= self.state.sequence):
             return
         epochs = self.committer.epochs
         ends = [*(head for _, head in epochs[1:]), self.state.sequence]
