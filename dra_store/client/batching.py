@@ -131,6 +131,8 @@ class BatchingTransport:
                 self.session.go_stale()
                 self._expire(error, time.monotonic() + RETRY_PAUSE_S)
                 await asyncio.sleep(RETRY_PAUSE_S)
+            elif len(batch) > 1:
+                await asyncio.sleep(0)  # The callers that were just answered can then join the next batch.
 
     async def _exchange(self, stream: Any, batch: list[_Write]) -> Any:
         session = self.session

@@ -23,11 +23,15 @@ Postings = dict[str, list[int]]
 _decode_postings = msgspec.json.Decoder(Postings).decode
 
 
-def postings_of(records: Iterable[Record]) -> Postings:
-    postings: Postings = {}
+def add_postings(postings: Postings, records: Iterable[Record]) -> None:
     for record in records:
         for key in subjects(record.event):
             postings.setdefault(key, []).append(record.sequence)
+
+
+def postings_of(records: Iterable[Record]) -> Postings:
+    postings: Postings = {}
+    add_postings(postings, records)
     return postings
 
 

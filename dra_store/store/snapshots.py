@@ -1,7 +1,8 @@
-"""Snapshots and index segments, taken off the event loop as the log grows."""
+"""Snapshots and index segments, taken as the log grows."""
 
 import logging
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,15 +14,41 @@ from dra_store.core.state import State
 from dra_store.errors import BeforeHorizonError, DamagedLogError, StoreError
 from dra_store.log.codec import encode_snapshot
 from dra_store.log.history import open_history
-from dra_store.log.index import INSERT_SEGMENT, encode_segment, postings_of
+from dra_store.log.index import INSERT_SEGMENT, Postings, add_postings, encode_segment, postings_of
 from dra_store.log.writer import Statement
 from dra_store.store.committer import Commit, Committer
 
 _TYPICAL_RECORD_BYTES = 300
 _MAX_SEGMENT_RECORDS = 16_384
-_MAX_UNINDEXED_BYTES = 1 << 20
+_MAX_FOLLOWED_BYTES = 4 << 20
+_RECORDS_PER_STEP = 64
+# Under a flood of writes, snapshots that follow each other at once cost a fifth of the throughput. What is logged
+# in this time replays in a fraction of it.
+_REST_S = 0.2
 
 logger = logging.getLogger(__name__)
+
+
+class _Stretch:
+    """The index of the records after one, built while they are at hand.
+
+    That is done on the event loop, in small steps: a thread would fight the writer for the interpreter.
+    """
+
+    def __init__(self, after: int) -> None:
+        self.after = after
+        self._postings: Postings = {}
+        self._waiting: list[Record] = []
+
+    def add(self, records: Sequence[Record]) -> None:
+        self._waiting += records
+        if len(self._waiting) >= _RECORDS_PER_STEP:
+            self.postings()
+
+    def postings(self) -> Postings:
+        add_postings(self._postings, self._waiting)
+        self._waiting = []
+        return self._postings
 
 
 class Snapshotter:
@@ -33,8 +60,8 @@ class Snapshotter:
         self._state_bytes = 0
         self._logged_bytes = (committer.state.sequence - last_snapshot) * _TYPICAL_RECORD_BYTES
         self._due = anyio.Event()
-        # The newest records that no segment covers, while there are few enough. It saves reading them back.
-        self._unindexed: list[Record] = []
+        # None once it has missed records or grown too large. They are then read back.
+        self._stretch: _Stretch | None = _Stretch(committer.state.sequence)
         committer.listeners.append(self._count)
 
     @property
@@ -43,9 +70,10 @@ class Snapshotter:
 
     def _count(self, commit: Commit) -> None:
         self._logged_bytes += commit.size_bytes
-        self._unindexed += commit.records
-        if commit.changes is None or self._logged_bytes > _MAX_UNINDEXED_BYTES:
-            self._unindexed = []
+        if commit.changes is None or self._logged_bytes > _MAX_FOLLOWED_BYTES:
+            self._stretch = None
+        if self._stretch:
+            self._stretch.add(commit.records)
         if self.is_due:
             self._due.set()
 
@@ -55,12 +83,13 @@ class Snapshotter:
             self._due = anyio.Event()
             if self.is_due:
                 await self.take()
+                await anyio.sleep(_REST_S)
 
     async def take(self) -> None:
         state, checksum = self._committer.state.copy(), self._committer.tip.checksum
-        records, self._unindexed, self._logged_bytes = self._unindexed, [], 0
+        stretch, self._stretch, self._logged_bytes = self._stretch, _Stretch(state.sequence), 0
         try:
-            statements = await to_thread.run_sync(self._encode, state, checksum, records)
+            statements = await to_thread.run_sync(self._encode, state, checksum, stretch)
             with anyio.CancelScope(shield=True):
                 await self._committer.writer.commit(statements)
                 await self._committer.writer.keep_wal_short()
@@ -69,12 +98,12 @@ class Snapshotter:
         else:
             self._last_snapshot = state.sequence
 
-    def _encode(self, state: State, checksum: bytes, records: list[Record]) -> list[Statement]:
+    def _encode(self, state: State, checksum: bytes, stretch: _Stretch | None) -> list[Statement]:
         snapshot = encode_snapshot(state, checksum)
         self._state_bytes = len(zlib.decompress(snapshot.body))
         statements: list[Statement] = [("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)", snapshot)]
-        if records and records[0].sequence == self._last_snapshot + 1:
-            segment = encode_segment(self._committer.log_id, records[0].sequence, state.sequence, postings_of(records))
+        if stretch and stretch.after == self._last_snapshot < state.sequence:
+            segment = encode_segment(self._committer.log_id, stretch.after + 1, state.sequence, stretch.postings())
             return [*statements, (INSERT_SEGMENT, segment)]
         with open_history(self._directory) as history:
             start = max(self._last_snapshot + 1, history.extent.horizon)
