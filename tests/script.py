@@ -16,7 +16,7 @@ from dra_store.model.decode import decode_object
 from dra_store.model.quantity import Quantity
 from dra_store.model.sizing import Resources, Sizing
 from dra_store.store.clock import Instant
-from dra_store.store.group import Group, Tip
+from dra_store.store.group import Group, Tip, check
 from dra_store.store.recent import Requests
 from tests.tools import answer, dra_store
 
@@ -101,7 +101,7 @@ class Script:
 
     def attempt(self, command):
         """Its outcome, or the error that refused it."""
-        return self._transaction(lambda group: group.execute(command))
+        return self._transaction(lambda group: group.execute(check(command)))
 
     def do(self, command):
         outcome = self.attempt(command)

@@ -11,7 +11,7 @@ from dra_store.core.apply import apply
 from dra_store.core.decide import decide, revision_of
 from dra_store.core.decide_driver import current
 from dra_store.core.decision import Context, RefusedWithEvidenceError
-from dra_store.core.events import EVENT_VERSION, ClockStepped, Record, Statement
+from dra_store.core.events import EVENT_VERSION, ClockStepped, Event, Record, Source, Statement
 from dra_store.core.state import Preparation, State
 from dra_store.core.validate import validate
 from dra_store.errors import InvalidInputError, StaleAttemptError, StoreError
@@ -54,20 +54,39 @@ def _digest(command: cmd.Command) -> int:
     return zlib.crc32(encoded, zlib.crc32(type(command).__name__.encode()))
 
 
+class Checked(msgspec.Struct, frozen=True, gc=False):
+    """A command that has passed the checks that need no state."""
+
+    command: cmd.Command
+    digest: int
+
+
+def check(command: cmd.Command) -> Checked | StoreError:
+    """Done before a command is queued, while the writer may be waiting for the disk."""
+    try:
+        validate(command)
+        return Checked(command, _digest(command))
+    except StoreError as error:
+        return error
+
+
 class Group:
     def __init__(self, context: Context, instant: Instant, tip: Tip, requests: Requests) -> None:
         self.records: list[Record] = []
         self.rows: list[NewRow] = []
         self.size_bytes = 0
-        self.tip = tip
+        self._first_tip, self._checksum = tip, tip.checksum
         self._context = context
         self._state = context.state
         self._instant = instant
         self._requests = requests
         self._clock_since = tip.record.clock_since if tip.record else 1
 
-    def _record(self, statement: Statement, ends: bool, request_id: str = "", digest: int = 0) -> Record:
-        source, event = statement
+    @property
+    def tip(self) -> Tip:
+        return Tip(self.records[-1], self._checksum) if self.records else self._first_tip
+
+    def _record(self, source: Source, event: Event, ends: bool, request_id: str = "", digest: int = 0) -> Record:
         sequence = self._state.sequence + 1
         if type(event) is ClockStepped:
             self._clock_since = sequence
@@ -90,44 +109,43 @@ class Group:
 
     def _store(self, record: Record) -> None:
         body = encode_json(record)
-        checksum = chain(self.tip.checksum, body)
+        self._checksum = chain(self._checksum, body)
         private = getattr(record.event, "private", None)
         stored = self._context.sealed[private.sha256] if private else None
-        self.rows.append((record.sequence, body, checksum, stored))
-        self.size_bytes += len(body) + len(stored or b"")
+        self.rows.append((record.sequence, body, self._checksum, stored))
+        self.size_bytes += len(body) + len(stored) if stored else len(body)
         self.records.append(record)
-        self.tip = Tip(record, checksum)
 
     def observe(self, steps: Sequence[Observation]) -> int:
-        records = [self._record(statement, False) for step in steps for statement in list(step(self._state))]
+        records = [self._record(*statement, False) for step in steps for statement in list(step(self._state))]
         if records:
             records[-1] = replace(records[-1], ends_transaction=True)
         for record in records:
             self._store(record)
         return self._state.sequence
 
-    def execute(self, command: cmd.Command) -> Outcome | StoreError:
+    def execute(self, checked: Checked | StoreError) -> Outcome | StoreError:
+        if not isinstance(checked, Checked):
+            return checked
+        command, request_id = checked.command, checked.command.request_id
         try:
-            validate(command)
-            digest = _digest(command)
-            if earlier := self._requests.get(command.request_id):
-                return self._resent(command, digest, *earlier)
+            if earlier := self._requests.get(request_id):
+                return self._resent(command, checked.digest, *earlier)
             source, events = decide(self._context, command)
         except RefusedWithEvidenceError as refusal:
-            self._store(self._record(("driver", refusal.evidence), True))
+            self._store(self._record("driver", refusal.evidence, True))
             return refusal.error
         except StoreError as error:
             return error
         start = command if isinstance(command, cmd.StartCommand) else None
         had_work = start and current(self._state, start)
         for event in events[:-1]:
-            self._store(self._record((source, event), False))
+            self._store(self._record(source, event, False))
         if events:
-            request_id = command.request_id
-            self._store(self._record((source, events[-1]), True, request_id, digest if request_id else 0))
+            self._store(self._record(source, events[-1], True, request_id, checked.digest if request_id else 0))
         now = current(self._state, start) if start else None
         attempt = now.attempt if now and now.open else 0
-        if events and command.request_id:
+        if events and request_id:
             self._requests.add(self.records[-1], attempt)
         revision = revision_of(self._state, command)
         return Outcome(self._state.sequence, bool(events), revision, attempt, now if had_work else None)

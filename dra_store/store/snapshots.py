@@ -1,6 +1,7 @@
 """Snapshots and index segments, taken as the log grows."""
 
 import logging
+import time
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,9 +23,9 @@ _TYPICAL_RECORD_BYTES = 300
 _MAX_SEGMENT_RECORDS = 16_384
 _MAX_FOLLOWED_BYTES = 4 << 20
 _RECORDS_PER_STEP = 64
-# Under a flood of writes, snapshots that follow each other at once cost a fifth of the throughput. What is logged
-# in this time replays in a fraction of it.
-_REST_S = 0.2
+# Snapshots that follow each other at once would cost a flood of writes a fifth of its speed. So for a while after
+# each, the next is due only after several intervals.
+_REST_S, _RESTING_INTERVALS = 0.5, 4
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +58,8 @@ class Snapshotter:
         self._committer = committer
         self._last_snapshot = last_snapshot
         self._interval_bytes = interval_bytes
-        self._state_bytes = 0
+        self._due_bytes = interval_bytes
+        self._rested_s = 0.0
         self._logged_bytes = (committer.state.sequence - last_snapshot) * _TYPICAL_RECORD_BYTES
         self._due = anyio.Event()
         # None once it has missed records or grown too large. They are then read back.
@@ -66,7 +68,7 @@ class Snapshotter:
 
     @property
     def is_due(self) -> bool:
-        return self._logged_bytes >= max(self._interval_bytes, self._state_bytes)
+        return self._logged_bytes >= self._due_bytes
 
     def _count(self, commit: Commit) -> None:
         self._logged_bytes += commit.size_bytes
@@ -74,7 +76,8 @@ class Snapshotter:
             self._stretch = None
         if self._stretch:
             self._stretch.add(commit.records)
-        if self.is_due:
+        intervals = _RESTING_INTERVALS if time.monotonic() < self._rested_s else 1
+        if self._logged_bytes >= intervals * self._due_bytes:
             self._due.set()
 
     async def run(self) -> None:
@@ -82,8 +85,8 @@ class Snapshotter:
             await self._due.wait()
             self._due = anyio.Event()
             if self.is_due:
+                self._rested_s = time.monotonic() + _REST_S
                 await self.take()
-                await anyio.sleep(_REST_S)
 
     async def take(self) -> None:
         state, checksum = self._committer.state.copy(), self._committer.tip.checksum
@@ -100,7 +103,7 @@ class Snapshotter:
 
     def _encode(self, state: State, checksum: bytes, stretch: _Stretch | None) -> list[Statement]:
         snapshot = encode_snapshot(state, checksum)
-        self._state_bytes = len(zlib.decompress(snapshot.body))
+        self._due_bytes = max(self._interval_bytes, len(zlib.decompress(snapshot.body)))
         statements: list[Statement] = [("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)", snapshot)]
         if stretch and stretch.after == self._last_snapshot < state.sequence:
             segment = encode_segment(self._committer.log_id, stretch.after + 1, state.sequence, stretch.postings())

@@ -31,7 +31,7 @@ from dra_store.store import liveness
 from dra_store.store.clock import Clock, system_clock
 from dra_store.store.committer import Committer
 from dra_store.store.giving_way import giving_way
-from dra_store.store.group import Observation, Outcome
+from dra_store.store.group import Observation, Outcome, check
 from dra_store.store.recovery import Recovered, ensure_log, recover
 from dra_store.store.snapshots import Snapshotter
 from dra_store.tasks import unwrapping_task_group
@@ -87,10 +87,12 @@ class Store:
 
     async def execute_all(self, commands: Sequence[Command]) -> list[Outcome | StoreError]:
         """The commands are independent: each is atomic, and one's refusal does not stop the others."""
-        return await self.committer.submit(lambda group: [group.execute(each) for each in commands], len(commands))
+        checked = list(map(check, commands))
+        return await self.committer.submit(lambda group: list(map(group.execute, checked)), len(commands))
 
     async def execute(self, command: Command) -> Outcome:
-        outcome = await self.committer.submit(lambda group: group.execute(command))
+        checked = check(command)
+        outcome = await self.committer.submit(lambda group: group.execute(checked))
         if isinstance(outcome, StoreError):
             raise outcome
         return outcome
