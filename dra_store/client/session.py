@@ -5,9 +5,7 @@ import time
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
-from typing import Any, Protocol, cast
-
-from google.protobuf.descriptor import Descriptor
+from typing import Any, Protocol
 
 from dra_store.client.results import Written
 from dra_store.core.commands import REQUEST_WINDOW_RECORDS, Command
@@ -20,7 +18,10 @@ RETRY_PAUSE_S = 0.05
 # After this long a write first asks for the head, so that it knows where in the log it can have landed.
 FRESH_S = 1
 
-_FIELDS = {kind: writes_pb2.Command.DESCRIPTOR.fields_by_name[name] for name, kind in COMMANDS.items()}
+_FIELDS: dict[type[Command], tuple[str, Any]] = {
+    kind: (name, writes_pb2.Command.DESCRIPTOR.fields_by_name[name].message_type) for name, kind in COMMANDS.items()
+}
+_BAD_ARGUMENT = TypeError, ValueError, AttributeError, NotImplementedError
 
 
 class Transport(Protocol):
@@ -60,16 +61,14 @@ class Session:
 
     def batch_of(self, command: Command) -> writes_pb2.WriteRequest:
         """The command alone, with a request id of its own."""
-        field = _FIELDS[type(command)]
-
-        def build() -> Any:
-            fields = to_fields(command, cast(Descriptor, field.message_type))
-            fields["request_id"] = f"{self._prefix}{next(self._numbers):x}"
-            commands: Any = [{field.name: fields}]
+        name, descriptor = _FIELDS[type(command)]
+        try:
+            fields = to_fields(command, descriptor)
+            fields["request_id"] = f"{self._prefix}{next(self._numbers)}"
+            commands: Any = [{name: fields}]
             return writes_pb2.WriteRequest(commands=commands)
-
-        request: writes_pb2.WriteRequest = checked(build)
-        return request
+        except _BAD_ARGUMENT as error:
+            raise _refused(error) from None
 
     def may_resend(self, sent_after: int) -> bool:
         """Past the window the store has forgotten the request id, and a resend could take effect twice."""
@@ -84,8 +83,12 @@ class Session:
 def checked(build: Callable[[], Any]) -> Any:
     try:
         return build()
-    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
-        raise InvalidInputError(f"an argument has the wrong type or value: {error}") from None
+    except _BAD_ARGUMENT as error:
+        raise _refused(error) from None
+
+
+def _refused(error: Exception) -> InvalidInputError:
+    return InvalidInputError(f"an argument has the wrong type or value: {error}")
 
 
 def is_transient(error: StoreError) -> bool:

@@ -1,6 +1,8 @@
 """Checks on a command that do not depend on the state. The limits are set well above real use."""
 
 import re
+from collections.abc import Callable
+from typing import Any, get_args
 
 from dra_store.core import commands as cmd
 from dra_store.errors import InvalidInputError
@@ -103,21 +105,27 @@ def _distinct(field: str, claims: list[Ref]) -> None:
 def _driver_command(command: cmd.DriverCommand) -> None:
     _ref("claim", command.claim)
     _name("driver", command.driver)
-    if isinstance(command, (cmd.Prepare, cmd.BeginPrepare)):
+
+
+def _prepare(command: cmd.Prepare | cmd.BeginPrepare) -> None:
+    _driver_command(command)
+    _devices(command.devices)
+    _pod_uids(command.pod_uids)
+    _private(command.private_data)
+
+
+def _attempt_command(command: cmd.AttemptCommand) -> None:
+    _driver_command(command)
+    if not command.attempt:
+        raise _refuse("attempt", "is required: give the token that the Begin call returned")
+    if isinstance(command, cmd.CommitPrepare):
         _devices(command.devices)
-        _pod_uids(command.pod_uids)
         _private(command.private_data)
-    elif isinstance(command, cmd.AttemptCommand):
-        if not command.attempt:
-            raise _refuse("attempt", "is required: give the token that the Begin call returned")
-        if isinstance(command, cmd.CommitPrepare):
-            _devices(command.devices)
-            _private(command.private_data)
-        elif isinstance(command, cmd.NoteProgress):
-            _text("note", command.note)
-            _private(command.private_data)
-        elif isinstance(command, cmd.AbortAttempt):
-            _text("error", command.error)
+    elif isinstance(command, cmd.NoteProgress):
+        _text("note", command.note)
+        _private(command.private_data)
+    elif isinstance(command, cmd.AbortAttempt):
+        _text("error", command.error)
 
 
 def _pod_command(command: cmd.PodCommand) -> None:
@@ -147,21 +155,31 @@ def _list_command(command: cmd.Adopt | cmd.StoreClaimInfos) -> None:
             _devices(devices or ())
 
 
+def _reservation(command: cmd.Reservation) -> None:
+    _ref("pod", command.pod)
+    _count("claims", len(command.claims))
+    for claim in command.claims:
+        _ref("claims", claim)
+
+
+def _release(command: cmd.Release) -> None:
+    _ref("claim", command.claim)
+    _text("reason", command.reason)
+    if not command.reason.strip():
+        raise _refuse("reason", "is required")
+
+
+_CHECKS: dict[type[cmd.Command], Callable[[Any], None]] = {
+    **dict.fromkeys((cmd.Prepare, cmd.BeginPrepare), _prepare),
+    **dict.fromkeys((cmd.Unprepare, cmd.BeginUnprepare), _driver_command),
+    **dict.fromkeys(get_args(cmd.AttemptCommand), _attempt_command),
+    **dict.fromkeys((cmd.Allocate, cmd.Resize, cmd.SetResizeStatus, cmd.RemovePod), _pod_command),
+    **dict.fromkeys((cmd.Reserve, cmd.Unreserve), _reservation),
+    **dict.fromkeys((cmd.Adopt, cmd.StoreClaimInfos), _list_command),
+    cmd.Release: _release,
+}
+
+
 def validate(command: cmd.Command) -> None:
     _name("request_id", command.request_id, required=False, slashes=True)
-    if isinstance(command, cmd.DriverCommand):
-        _driver_command(command)
-    elif isinstance(command, cmd.PodCommand):
-        _pod_command(command)
-    elif isinstance(command, cmd.Reservation):
-        _ref("pod", command.pod)
-        _count("claims", len(command.claims))
-        for claim in command.claims:
-            _ref("claims", claim)
-    elif isinstance(command, cmd.Adopt | cmd.StoreClaimInfos):
-        _list_command(command)
-    elif isinstance(command, cmd.Release):
-        _ref("claim", command.claim)
-        _text("reason", command.reason)
-        if not command.reason.strip():
-            raise _refuse("reason", "is required")
+    _CHECKS[type(command)](command)

@@ -44,14 +44,15 @@ class Tip(msgspec.Struct, frozen=True, gc=False):
 
 def _digest(command: cmd.Command) -> int:
     """Tells a resend from a reused request id. Private data stays out, since the digest is shared freely."""
-    if isinstance(command, (cmd.Adopt, cmd.StoreClaimInfos)):
-        return zlib.crc32(type(command).__name__.encode())
+    kind = type(command)
+    if kind is cmd.Adopt or kind is cmd.StoreClaimInfos:
+        return zlib.crc32(kind.__name__.encode())
     if getattr(command, "private_data", None):
         command = replace(command, private_data=None)
     encoded = encode_json(command)
     if len(encoded) > MAX_COMMAND_BYTES:
         raise InvalidInputError(f"the command is larger than {MAX_COMMAND_BYTES} bytes, private data aside")
-    return zlib.crc32(encoded, zlib.crc32(type(command).__name__.encode()))
+    return zlib.crc32(encoded, zlib.crc32(kind.__name__.encode()))
 
 
 class Checked(msgspec.Struct, frozen=True, gc=False):

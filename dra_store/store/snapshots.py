@@ -3,12 +3,12 @@
 import logging
 import time
 import zlib
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import anyio
 from anyio import to_thread
+from anyio.lowlevel import checkpoint
 
 from dra_store.core.events import Record
 from dra_store.core.state import State
@@ -21,8 +21,8 @@ from dra_store.store.committer import Commit, Committer
 
 _TYPICAL_RECORD_BYTES = 300
 _MAX_SEGMENT_RECORDS = 16_384
-_MAX_FOLLOWED_BYTES = 4 << 20
-_RECORDS_PER_STEP = 64
+_MAX_FOLLOWED_BYTES = 2 << 20
+_RECORDS_PER_STEP = 32
 # Snapshots that follow each other at once would cost a flood of writes a fifth of its speed. So for a while after
 # each, the next is due only after several intervals.
 _REST_S, _RESTING_INTERVALS = 0.5, 4
@@ -31,25 +31,16 @@ logger = logging.getLogger(__name__)
 
 
 class _Stretch:
-    """The index of the records after one, built while they are at hand.
-
-    That is done on the event loop, in small steps: a thread would fight the writer for the interpreter.
-    """
+    """The index of the records after one, built while they are at hand."""
 
     def __init__(self, after: int) -> None:
         self.after = after
-        self._postings: Postings = {}
-        self._waiting: list[Record] = []
+        self.postings: Postings = {}
+        self.waiting: list[Record] = []
 
-    def add(self, records: Sequence[Record]) -> None:
-        self._waiting += records
-        if len(self._waiting) >= _RECORDS_PER_STEP:
-            self.postings()
-
-    def postings(self) -> Postings:
-        add_postings(self._postings, self._waiting)
-        self._waiting = []
-        return self._postings
+    def catch_up(self) -> None:
+        add_postings(self.postings, self.waiting)
+        self.waiting = []
 
 
 class Snapshotter:
@@ -57,11 +48,10 @@ class Snapshotter:
         self._directory = directory
         self._committer = committer
         self._last_snapshot = last_snapshot
-        self._interval_bytes = interval_bytes
-        self._due_bytes = interval_bytes
-        self._rested_s = 0.0
+        self._interval_bytes = self._due_bytes = interval_bytes
         self._logged_bytes = (committer.state.sequence - last_snapshot) * _TYPICAL_RECORD_BYTES
-        self._due = anyio.Event()
+        self._rested_s = 0.0
+        self._has_work = anyio.Event()
         # None once it has missed records or grown too large. They are then read back.
         self._stretch: _Stretch | None = _Stretch(committer.state.sequence)
         committer.listeners.append(self._count)
@@ -70,21 +60,29 @@ class Snapshotter:
     def is_due(self) -> bool:
         return self._logged_bytes >= self._due_bytes
 
+    def _is_time(self) -> bool:
+        is_overdue = self._logged_bytes >= _RESTING_INTERVALS * self._due_bytes
+        return is_overdue or (self.is_due and time.monotonic() >= self._rested_s)
+
     def _count(self, commit: Commit) -> None:
         self._logged_bytes += commit.size_bytes
         if commit.changes is None or self._logged_bytes > _MAX_FOLLOWED_BYTES:
             self._stretch = None
         if self._stretch:
-            self._stretch.add(commit.records)
-        intervals = _RESTING_INTERVALS if time.monotonic() < self._rested_s else 1
-        if self._logged_bytes >= intervals * self._due_bytes:
-            self._due.set()
+            self._stretch.waiting += commit.records
+        if self._is_time() or (self._stretch and len(self._stretch.waiting) >= _RECORDS_PER_STEP):
+            self._has_work.set()
 
     async def run(self) -> None:
         while True:
-            await self._due.wait()
-            self._due = anyio.Event()
-            if self.is_due:
+            await self._has_work.wait()
+            self._has_work = anyio.Event()
+            # Indexing is done in small steps on the event loop, since a thread would fight the writer for the
+            # interpreter. The replies and the next commit go first, so it mostly falls in a wait for the disk.
+            await checkpoint()
+            if self._stretch:
+                self._stretch.catch_up()
+            if self._is_time():
                 self._rested_s = time.monotonic() + _REST_S
                 await self.take()
 
@@ -106,7 +104,8 @@ class Snapshotter:
         self._due_bytes = max(self._interval_bytes, len(zlib.decompress(snapshot.body)))
         statements: list[Statement] = [("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)", snapshot)]
         if stretch and stretch.after == self._last_snapshot < state.sequence:
-            segment = encode_segment(self._committer.log_id, stretch.after + 1, state.sequence, stretch.postings())
+            stretch.catch_up()
+            segment = encode_segment(self._committer.log_id, stretch.after + 1, state.sequence, stretch.postings)
             return [*statements, (INSERT_SEGMENT, segment)]
         with open_history(self._directory) as history:
             start = max(self._last_snapshot + 1, history.extent.horizon)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache, partial
-from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -85,11 +84,18 @@ def _without_none(annotation: Any) -> Any:
     return Union[kept] if kept else annotation  # noqa: UP007
 
 
+def _device(device: Any) -> Device:
+    requests, cdi_ids, hardware_ids = tuple(device.requests[:]), tuple(device.cdi_ids[:]), tuple(device.hardware_ids[:])
+    return Device(device.pool, device.name, device.share_id, requests, cdi_ids, device.admin_access, hardware_ids)
+
+
 @cache
 def _decoder(descriptor: Descriptor, kind: type) -> Convert:
-    if kind is Ref:  # Every command has one or two.
-        parts = attrgetter(*Ref.__struct_fields__)
-        return lambda message: Ref(*parts(message))
+    # Nearly every command has these two, which are twice as quick by hand.
+    if kind is Ref:
+        return lambda ref: Ref(ref.uid, ref.namespace, ref.name)
+    if kind is Device:
+        return _device
     steps: dict[FieldDescriptor, tuple[str, Convert | None]] = {}
     required: list[tuple[str, Convert | None, bool]] = []
     for each in msgspec.structs.fields(kind):
