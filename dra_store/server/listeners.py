@@ -5,11 +5,12 @@ import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_health.v1.health import aio as health
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from dra_store.errors import InvalidInputError, PreconditionError
 from dra_store.server.options import Tcp
@@ -58,6 +59,17 @@ def _bind_tcp(server: grpc.aio.Server, tcp: Tcp) -> None:
         raise PreconditionError(f"cannot listen on {tcp.address}. Give --listen a free HOST:PORT.") from None
 
 
+class _GenericOnly:
+    """Generated code adds a method twice: as generic and as registered. `grpc.aio` waits for each registered method
+    separately, anew after every call to any method, so that four of them would slow all the others."""
+
+    def __init__(self, server: grpc.aio.Server) -> None:
+        self.add_generic_rpc_handlers = server.add_generic_rpc_handlers
+
+    def add_registered_method_handlers(self, service: str, handlers: object) -> None:
+        """The generic handlers serve them."""
+
+
 class Listener:
     def __init__(self, where: Path | Tcp, services: Sequence[Service], calls: Calls, *, read_only: bool) -> None:
         self.server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=MAX_CONCURRENT_CALLS)
@@ -66,10 +78,11 @@ class Listener:
         for name, service in zip(self._names, services, strict=True):
             handlers = calls.handlers(service, read_only=read_only)
             self.server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, handlers)])
-        health_pb2_grpc.add_HealthServicer_to_server(self.health, self.server)
-        reflection.enable_server_reflection(
-            [*self._names, "grpc.health.v1.Health", reflection.SERVICE_NAME], self.server
-        )
+        generic: Any = _GenericOnly(self.server)
+        health_pb2_grpc.add_HealthServicer_to_server(self.health, generic)
+        listed = [*self._names, "grpc.health.v1.Health", reflection.SERVICE_NAME]
+        servicer = reflection.aio.ReflectionServicer(listed)
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(servicer, generic)  # type: ignore[no-untyped-call]
         if isinstance(where, Tcp):
             _bind_tcp(self.server, where)
         else:
