@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from collections import deque
 from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
 from functools import partial
@@ -87,14 +88,18 @@ async def replay(home, cache, scale):
             (
                 head / timed(history.advance, State(), head),
                 peer_count / timed(_replay_peer, application),
+                head / timed(deque, history.records(1, head), 0),
             )
-            for _ in range(scale.rounds)
+            for _ in range(3 * scale.rounds)
         ]
         print(
             f"Bytes on disk for each event, with snapshots and the index: {history.extent.size_bytes // head}",
             file=sys.stderr,
         )
-    return [Row("Verified replay of the mix", "pyeventsourcing", "/s", rounds, 5, 10)]
+    return [
+        Row("Verified replay of the mix", "pyeventsourcing", "/s", [each[:2] for each in rounds], 5, 10),
+        Row("The same without `apply`", "pyeventsourcing", "/s", [(each[2], each[1]) for each in rounds]),
+    ]
 
 
 async def long_logs(home, cache, scale):

@@ -13,4 +13,4 @@ def test_the_benchmark_still_runs():
     )
 
     assert done.returncode == 0, done.stderr
-    assert len(done.stdout.splitlines()) == 31
+    assert len(done.stdout.splitlines()) == 32

@@ -61,6 +61,8 @@ def store_in(home, name):
 
 
 async def against_etcd(home, scale):
+    # Shorter turns, since a shared machine's speed drifts within seconds.
+    scale = scale._replace(rounds=3 * scale.rounds, seconds=scale.seconds / 2)
     with (
         store_in(home, "store") as server,
         peers.etcd(home / "etcd") as socket,
