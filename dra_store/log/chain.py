@@ -17,10 +17,39 @@ from dra_store.model.times import format_time
 
 # Reading a few unwanted records between two wanted ones is cheaper than another query.
 _READ_THROUGH = 8
-# Both keep a replay within the processor's cache: hashing, decoding and applying take turns at a run, and a file is
-# read in small steps. Another storage costs a round trip for each read, and gives as much as it likes.
-_RECORDS_PER_RUN = 32
-_RECORDS_PER_FILE_READ = 256
+_RECORDS_PER_PAUSE = 32
+# More at once would push the state out of the processor's cache.
+_RECORDS_PER_BULK = 256
+
+
+def _sound_bodies(file: FileStorage, first: int, last: int) -> list[bytes]:
+    """All of them, or none."""
+    try:
+        rows = file.small_rows(first - 1, last)
+    except DamagedLogError:
+        return []
+    if len(rows) != last - first + 2:
+        return []
+    previous, bodies = rows.pop(0)[1], []
+    for body, checksum in rows:
+        if sha256(previous + body).digest() != checksum:
+            return []
+        previous = checksum
+        bodies.append(body)
+    return bodies
+
+
+def _decoded(bodies: list[bytes], sequence: int) -> list[Record]:
+    """All of them, or none."""
+    try:
+        records = list(map(decode_record, bodies))
+    except ValueError:
+        return []
+    for record in records:
+        if record.sequence != sequence or record.version != EVENT_VERSION:
+            return []
+        sequence += 1
+    return records
 
 
 class Chain:
@@ -103,35 +132,47 @@ class Chain:
             return self.before_horizon(f"sequence {wanted}")
         return self.damage(sequence, "is missing")
 
-    def _verified_runs(self, first: int, last: int) -> Iterator[list[Row]]:
-        """All rows before a damaged one are given before the error."""
-        expected, previous = (1, genesis(self.extent.log_id)) if first == 1 else (first - 1, None)
-        step = _RECORDS_PER_FILE_READ if isinstance(self.storage, FileStorage) else last + 1
-        while expected <= last and first <= last:
-            rows = self.storage.rows(expected, min(last, expected + step - 1))
-            if not rows or rows[0][0] != expected:
-                raise self._missing(expected, max(first, expected))
-            if previous is None:
-                expected, previous = first, rows.pop(0)[2]
-            for start in range(0, len(rows), _RECORDS_PER_RUN):
-                run, run_first = rows[start : start + _RECORDS_PER_RUN], expected
-                for sequence, body, checksum in run:
-                    if sequence != expected or sha256(previous + body).digest() != checksum:
-                        yield run[: expected - run_first]
-                        if sequence != expected:
-                            raise self._missing(expected, expected)
-                        raise self.damage(sequence, "does not match its checksum")
-                    expected, previous = sequence + 1, checksum
-                yield run
-                self.pause()
-
     def verified_rows(self, first: int, last: int) -> Iterator[Row]:
         """Raw rows, for those who pass them on."""
-        return itertools.chain.from_iterable(self._verified_runs(first, last))
+        expected, previous = (1, genesis(self.extent.log_id)) if first == 1 else (first - 1, None)
+        while expected <= last and first <= last:
+            rows = self.storage.rows(expected, last)
+            if not rows:
+                raise self._missing(expected, max(first, expected))
+            for row in rows:
+                sequence, body, checksum = row
+                if sequence != expected:
+                    raise self._missing(expected, max(first, expected))
+                if previous is not None:
+                    if sha256(previous + body).digest() != checksum:
+                        raise self.damage(sequence, "does not match its checksum")
+                    yield row
+                previous = checksum
+                expected += 1
+                if not expected % _RECORDS_PER_PAUSE:
+                    self.pause()
 
     def records(self, first: int, last: int) -> Iterator[Record]:
-        runs = self._verified_runs(first, last)
-        return itertools.chain.from_iterable([self.decode(number, body) for number, body, _ in run] for run in runs)
+        if isinstance(self.storage, FileStorage) and last - first >= _RECORDS_PER_PAUSE:
+            return itertools.chain.from_iterable(self._in_bulk(self.storage, first, last))
+        return self._one_by_one(first, last)
+
+    def _one_by_one(self, first: int, last: int) -> Iterator[Record]:
+        for sequence, body, _ in self.verified_rows(first, last):
+            yield self.decode(sequence, body)
+
+    def _in_bulk(self, file: FileStorage, first: int, last: int) -> Iterator[Iterable[Record]]:
+        """The same checks with fewer calls. Whatever fails them is read again one by one, to say what is wrong."""
+        for start in range(first, last + 1, _RECORDS_PER_BULK):
+            end = min(last, start + _RECORDS_PER_BULK - 1)
+            bodies = _sound_bodies(file, start, end)
+            while records := _decoded(bodies[:_RECORDS_PER_PAUSE], start):
+                yield records
+                self.pause()
+                start += len(records)
+                del bodies[:_RECORDS_PER_PAUSE]
+            if start <= end:
+                yield self._one_by_one(start, end)
 
     def decode(self, sequence: int, body: bytes) -> Record:
         try:

@@ -26,6 +26,7 @@ from dra_store.log.storage import MAX_READ_BYTES, Extent
 LOG_FILE = "log.db"
 APPLICATION_ID = int.from_bytes(b"DRAs")
 _SEGMENTS_PER_READ = 16
+_LARGE_RECORD_BYTES = 16 << 10
 
 # Damage can change a column's type as easily as its value. The casts leave it for the checksums to find.
 _BODY_AND_CHECKSUM = "ifnull(CAST(body AS BLOB), x''), ifnull(CAST(checksum AS BLOB), x'')"
@@ -117,6 +118,11 @@ class FileStorage:
                 if size_bytes > MAX_READ_BYTES:
                     break
         return rows
+
+    def small_rows(self, first: int, last: int) -> list[tuple[bytes, bytes]]:
+        """Bodies and checksums in one fetch. Large records are left out, which bounds its memory."""
+        sql = f"SELECT {_BODY_AND_CHECKSUM} FROM records WHERE sequence BETWEEN ? AND ? AND length(body) < ?"
+        return self.query(f"{sql} ORDER BY sequence", first, last, _LARGE_RECORD_BYTES)
 
     def base(self) -> StoredSnapshot | None:
         # A damaged schema can leave the key NULL. In the other tables, the WHERE clause then passes over the row.
