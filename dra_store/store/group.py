@@ -126,7 +126,7 @@ class Group:
         return self._state.sequence
 
     def execute(self, checked: Checked | StoreError) -> Outcome | StoreError:
-        if not isinstance(checked, Checked):
+        if isinstance(checked, StoreError):
             return checked
         command, request_id = checked.command, checked.command.request_id
         try:

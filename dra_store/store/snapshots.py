@@ -53,7 +53,7 @@ class Snapshotter:
         self._rested_s = 0.0
         self._has_work = anyio.Event()
         # None once it has missed records or grown too large. They are then read back.
-        self._stretch: _Stretch | None = _Stretch(committer.state.sequence)
+        self._stretch = _Stretch(last_snapshot) if last_snapshot == committer.state.sequence else None
         committer.listeners.append(self._count)
 
     @property

@@ -21,7 +21,7 @@ from dra_store.errors import (
 from dra_store.model.claim_info import Device, Ref
 from dra_store.model.decode import decode_object
 from dra_store.store.clock import Instant
-from dra_store.store.group import Group, Tip
+from dra_store.store.group import Group, Tip, check
 from dra_store.store.recent import Requests
 
 GPU = "gpu.example.com"
@@ -56,7 +56,7 @@ class Authority:
         self.observe("store", ev.RecordsLost("parent", 1))
 
     def execute(self, command):
-        outcome = self._run(lambda group: group.execute(command))
+        outcome = self._run(lambda group: group.execute(check(command)))
         if isinstance(outcome, StoreError):
             raise outcome
         return outcome

@@ -1,0 +1,56 @@
+import sqlite3
+from contextlib import closing
+from itertools import pairwise
+
+import pytest
+
+from dra_store.core import commands as cmd
+from dra_store.log.codec import StoredSegment
+from dra_store.log.history import open_history
+from dra_store.log.index import decode_segment, postings_of
+from dra_store.store import snapshots
+from dra_store.store.store import Settings, open_store
+from tests.script import GPU, ref
+
+pytestmark = pytest.mark.anyio
+
+INTERVAL_BYTES = 8000
+
+
+async def flood(data, rounds):
+    async with open_store(data, Settings(snapshot_interval_bytes=INTERVAL_BYTES)) as store:
+        for _ in range(rounds):
+            await store.execute_all([kind(claim=ref("a"), driver=GPU) for kind in (cmd.Prepare, cmd.Unprepare)])
+
+
+def query(data, sql):
+    with closing(sqlite3.connect(data / "log.db")) as connection:
+        return connection.execute(sql).fetchall()
+
+
+@pytest.mark.parametrize("followed_bytes", [2 << 20, INTERVAL_BYTES // 2], ids=["as it comes", "read back"])
+async def test_the_index_covers_every_record_up_to_the_last_snapshot(tmp_path, monkeypatch, followed_bytes):
+    monkeypatch.setattr(snapshots, "_MAX_FOLLOWED_BYTES", followed_bytes)
+    for _ in range(2):  # The second start finds records that no segment covers.
+        await flood(tmp_path, 200)
+
+    segments = [StoredSegment(*row) for row in query(tmp_path, "SELECT first, last, body, checksum FROM segments")]
+    [(last_snapshot,)] = query(tmp_path, "SELECT max(sequence) FROM snapshots")
+
+    assert [each.first - 1 for each in segments] + [last_snapshot] == [0] + [each.last for each in segments]
+    with open_history(tmp_path) as history:
+        for each in segments:
+            assert decode_segment(history.extent.log_id, each) == postings_of(history.records(each.first, each.last))
+
+
+async def test_a_flood_spaces_snapshots_out_but_does_not_stop_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshots, "_REST_S", 3600)
+
+    await flood(tmp_path, 400)
+
+    taken = [sequence for (sequence,) in query(tmp_path, "SELECT sequence FROM snapshots")]
+    sizes = dict(query(tmp_path, "SELECT sequence, length(body) FROM records"))
+    # The last one may have been taken on closing.
+    apart = [sum(sizes[each + 1] for each in range(*pair)) // INTERVAL_BYTES for pair in pairwise(taken[:-1])]
+    assert len(apart) > 1
+    assert min(apart) == 4
