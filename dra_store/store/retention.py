@@ -9,7 +9,6 @@ from typing import TypeVar
 
 import anyio
 import msgspec
-from anyio import to_thread
 
 from dra_store.core.events import LogCompacted
 from dra_store.errors import BeforeHorizonError, DiskFullError, InvalidInputError, StoreError
@@ -18,12 +17,11 @@ from dra_store.log.directory import BALLAST_BYTES, is_nearly_full, release_balla
 from dra_store.log.history import History
 from dra_store.log.moments import At
 from dra_store.log.pages import PAGE_BYTES
-from dra_store.log.reader import FileStorage, open_storage, size_on_disk, wal_of
+from dra_store.log.reader import FileStorage, size_on_disk, wal_of
 from dra_store.log.writer import WAL_BYTES
 from dra_store.store.clock import Instant
 from dra_store.store.committer import Commit
 from dra_store.store.expiry import last_expired
-from dra_store.store.giving_way import giving_way
 from dra_store.store.store import Store
 
 T = TypeVar("T")
@@ -78,6 +76,7 @@ class Compactor:
         self._unmeasured_bytes = 0
         self._due = anyio.Event()
         self._one_pass = anyio.Lock()
+        self._own_thread = anyio.CapacityLimiter(1)  # A queue of replays must not keep compaction waiting.
         self._last_error = ""
 
     async def run(self) -> None:
@@ -155,18 +154,13 @@ class Compactor:
         self._writer.refusal = f"{self._writer.path} has reached its size limit, and {cause}" if is_past else ""
 
     async def _read(self, read: Callable[[History, FileStorage], T]) -> T:
-        """In a thread of its own, so that a queue of replays cannot keep compaction waiting."""
-        heartbeat = self._store.heartbeat()
+        def run(history: History) -> T:
+            assert isinstance(history.storage, FileStorage)
+            if self._footprint_bytes() > self._start_bytes:  # Compaction then has to keep up with the writes.
+                history.pause = lambda: None
+            return read(history, history.storage)
 
-        def run() -> T:
-            with open_storage(self._store.directory) as storage:
-                history = History(storage)
-                history.end_at(heartbeat)
-                if self._footprint_bytes() <= self._start_bytes:  # Past it, compaction has to keep up with them.
-                    history.pause = giving_way(lambda: self._committer.last_write_s)
-                return read(history, storage)
-
-        return await to_thread.run_sync(run)
+        return await self._store.look_up(run, self._own_thread)
 
     async def _keep_age(self, now: Instant) -> None:
         through = await self._read(lambda history, _: last_expired(history, now, self.retention.max_age))
