@@ -117,7 +117,7 @@ class UnprepareFailed(DriverEvent, frozen=True):
 
 
 class ClaimReleased(DriverEvent, frozen=True):
-    """An operator freed the claim's devices without its driver."""
+    """An operator freed the claim's devices without its driver. `driver` is empty if only a shim held the claim."""
 
     reason: str = ""
     released: tuple[DeviceId, ...] = ()

@@ -32,8 +32,9 @@ MAX_QUEUED_WRITES = 8192
 # A group takes no more work once it has this many records: deciding them holds up the event loop.
 _GROUP_RECORDS = 512
 _GROUP_BYTES = 1 << 20
-# Under load a commit's fixed cost is worth sharing among this many writes, if they come within this time.
-_ENOUGH_WRITES, _GATHER_S, _QUIET_S = 32, 0.01, 0.001
+# With a crowd of callers, a commit's fixed cost is worth sharing among this many writes, if they come within this time.
+_CROWD, _ENOUGH_WRITES, _GATHER_S = 6, 40, 0.015
+_QUIET_S = 0.002  # uvloop counts whole milliseconds, so a sleep of one can end at once.
 _KEPT_EPOCHS = 1000
 
 logger = logging.getLogger(__name__)
@@ -140,10 +141,10 @@ class Committer:
         with anyio.CancelScope(shield=True):
             while self._queue or not self._stopping:
                 if self._has_work():
-                    await self._commit_group()
+                    answered = await self._commit_group()
                     await asyncio.sleep(0)  # The replies go out first.
                     await self.writer.keep_wal_short()
-                    if len(self._queue) > 1:
+                    if answered + len(self._queue) >= _CROWD:
                         await self._gather()
                 else:
                     self._wake = asyncio.get_running_loop().create_future()
@@ -161,7 +162,8 @@ class Committer:
         self._queued_writes -= job.weight
         return job
 
-    async def _commit_group(self) -> None:
+    async def _commit_group(self) -> int:
+        """Returns how many jobs it answered."""
         jobs = [self._take()]
         try:
             if not self.writer.is_open:
@@ -181,6 +183,7 @@ class Committer:
                 if not job.reply.done():
                     job.reply.set_result(result)
         self._requests.keep_window(self.state.sequence)
+        return len(jobs)
 
     def _decide(self, jobs: list[_Job]) -> tuple[Group, list[Any]]:
         """Adds queued jobs to `jobs` while there is room. One that raises fails alone, and leaves no trace."""
