@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 import msgspec
 
+from dra_store.client.alarm import Alarm
 from dra_store.client.results import Written, written
 from dra_store.client.session import RETRY_PAUSE_S, Session, is_transient
 from dra_store.core.commands import Command
@@ -45,6 +46,7 @@ class BatchingTransport:
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[_Write] = deque()
         self._in_flight = 0
+        self._alarm = Alarm()
         self._idle: list[asyncio.Future[None]] = []
         self._pumps = [self._loop.create_task(self._pump()) for _ in range(_STREAMS)]
 
@@ -53,6 +55,7 @@ class BatchingTransport:
         for pump in pumps:
             pump.cancel()
         await asyncio.gather(*pumps, return_exceptions=True)
+        self._alarm.stop()
         self._expire("the client was closed", float("inf"))
         await self._channel.close()
 
@@ -141,7 +144,8 @@ class BatchingTransport:
         message = writes_pb2.WriteRequest(seen=session.seen).SerializeToString()
         deadline_s = (batch or self._waiting)[0].deadline_s if batch or self._waiting else time.monotonic() + 1
         try:
-            async with asyncio.timeout(deadline_s - time.monotonic()):
+            async with asyncio.timeout(None) as timeout:
+                self._alarm.watch(timeout, deadline_s)
                 # A write to a stream that has ended says less than the read that follows it.
                 with suppress(asyncio.InvalidStateError):
                     await stream.write(b"".join([message, *(write.encoded for write in batch)]))
@@ -150,6 +154,8 @@ class BatchingTransport:
             raise error_of_call(failed, session.socket) from None
         except TimeoutError:
             raise UnavailableError("it did not answer") from None
+        finally:
+            self._alarm.release(timeout)
         if reply is grpc.aio.EOF:
             raise UnavailableError("it ended the stream")
         session.note_head(reply.header)
