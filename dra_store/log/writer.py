@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, partial
 from itertools import chain
@@ -12,6 +12,7 @@ import aiosqlite
 from anyio import to_thread
 
 from dra_store.errors import DamagedLogError, DiskFullError, OutcomeUnknownError, StoreError, UnavailableError
+from dra_store.log.pages import PAGE_BYTES
 from dra_store.log.reader import open_storage, wal_of
 from dra_store.log.settling import DatabaseFile, settle_wal
 from dra_store.log.sqlite_errors import Translating, translate
@@ -21,6 +22,8 @@ Statement = tuple[str, Sequence[object]]
 
 WAL_BYTES = 4 << 20
 _ROWS_PER_INSERT = 128
+# Besides its rows, an append may write the last leaf, its parent, the pointer map and the file's header.
+_APPEND_BYTES = 4 * PAGE_BYTES
 _LOCK_WAIT_MS = 5000
 # Writes wait while a checkpoint waits for readers, whose transactions are short.
 _CHECKPOINT_WAIT_MS = 50
@@ -36,7 +39,7 @@ _PRAGMAS = f"""
 
 
 def _limit_for(wal_bytes: int) -> int:
-    """A WAL past this is checkpointed, and cut back to it. It leaves room for the commit that crosses it."""
+    """A WAL past this is checkpointed, and cut back to it. It leaves room for the commits that cross it."""
     return wal_bytes * 15 // 16
 
 
@@ -60,6 +63,7 @@ class LogWriter:
         self.refusal = ""
         self._wal, self._file = wal_of(path), DatabaseFile(path)
         self._wal_limit_bytes = _limit_for(WAL_BYTES)
+        self._unmeasured_bytes = 0
         self._wal_in_doubt = False
         self._connection: aiosqlite.Connection | None = None
         self._turn = asyncio.Lock()
@@ -109,15 +113,24 @@ class LogWriter:
             raise
         return not is_busy
 
+    @property
+    def wal_may_be_long(self) -> bool:
+        """Looking at the file after every small append would slow it."""
+        return self._unmeasured_bytes > self._wal_limit_bytes // 32
+
     async def keep_wal_short(self) -> None:
-        """Due after each commit, but its callers need not wait for it. If it fails, the next one tries again."""
+        """Follows a commit, whose callers need not wait for it. If it fails, a later one tries again."""
+        self._unmeasured_bytes = 0
         with suppress(sqlite3.Error, OSError):
             if self._wal.stat().st_size > self._wal_limit_bytes:
                 async with self._turn:
                     if self._connection:
                         await self._checkpoint(self._connection, "PASSIVE")
 
-    async def append(self, rows: Sequence[NewRow], also: Iterable[Statement] = ()) -> None:
+    async def append(self, rows: Sequence[NewRow], also: Sequence[Statement] = ()) -> None:
+        self._unmeasured_bytes += self._wal_limit_bytes if also else _APPEND_BYTES
+        for _, body, _, private in rows:
+            self._unmeasured_bytes += len(body) + len(private or b"")
         await self.commit([*also, *_inserts(rows)])
 
     async def commit(self, statements: Sequence[Statement]) -> None:

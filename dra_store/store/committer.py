@@ -79,6 +79,7 @@ class Committer:
         self._queue: deque[_Job] = deque()
         self._queued_writes = 0
         self._wake: asyncio.Future[None] | None = None
+        self._wake_at_writes = 0
         self._stopping = False
         self._unsaved: list[sql.Statement] = [
             ("INSERT INTO epochs (epoch, head) VALUES (?, ?)", self.epochs[-1]),
@@ -116,7 +117,8 @@ class Committer:
         (self._queue.appendleft if urgent else self._queue.append)(_Job(run, weight, also, urgent, reply))
         self._queued_writes += weight
         self.last_write_s = time.monotonic()
-        self._rouse()
+        if self._queued_writes >= self._wake_at_writes:
+            self._rouse()
         return reply
 
     def hold(self, held: bool) -> None:
@@ -137,25 +139,34 @@ class Committer:
             self._wake.set_result(None)
 
     async def run(self) -> None:
+        callers = 0
         # Shielded, because a cancelled statement still commits, and the state would not know.
         with anyio.CancelScope(shield=True):
             while self._queue or not self._stopping:
                 if self._has_work():
                     answered = await self._commit_group()
                     await asyncio.sleep(0)  # The replies go out first.
-                    await self.writer.keep_wal_short()
-                    if answered + len(self._queue) >= _CROWD:
-                        await self._gather()
+                    if self.writer.wal_may_be_long:
+                        await self.writer.keep_wal_short()
+                    # Not all callers show in each group, so the count of them sinks only slowly.
+                    callers = min(max(answered + len(self._queue), callers - 1), _ENOUGH_WRITES)
+                    if callers >= _CROWD:
+                        await self._gather(callers)
                 else:
-                    self._wake = asyncio.get_running_loop().create_future()
-                    await self._wake
+                    await self._sleep(0)
 
-    async def _gather(self) -> None:
-        """With many callers, waits while their writes keep arriving. gRPC hands them over one at a time."""
+    def _sleep(self, until_writes: int) -> asyncio.Future[None]:
+        self._wake, self._wake_at_writes = asyncio.get_running_loop().create_future(), until_writes
+        return self._wake
+
+    async def _gather(self, enough: int) -> None:
+        """Waits for the callers to come back, while their writes keep arriving. gRPC hands them over one at a time."""
         deadline_s, seen = time.monotonic() + _GATHER_S, 0
-        while seen < self._queued_writes < _ENOUGH_WRITES and time.monotonic() < deadline_s:
+        while seen < self._queued_writes < enough and time.monotonic() < deadline_s:
             seen = self._queued_writes
-            await asyncio.sleep(_QUIET_S)
+            timer = asyncio.get_running_loop().call_later(_QUIET_S, self._rouse)
+            await self._sleep(enough)
+            timer.cancel()
 
     def _take(self) -> _Job:
         job = self._queue.popleft()

@@ -54,3 +54,16 @@ async def test_a_flood_spaces_snapshots_out_but_does_not_stop_them(tmp_path, mon
     apart = [sum(sizes[each + 1] for each in range(*pair)) // INTERVAL_BYTES for pair in pairwise(taken[:-1])]
     assert len(apart) > 1
     assert min(apart) == 4
+
+
+@pytest.mark.parametrize("private_bytes", [0, 20_000])
+async def test_the_wal_stays_within_its_limit(tmp_path, private_bytes):
+    limit_bytes, sizes = 1 << 20, []
+    private = cmd.PrivateData("v1", bytes(private_bytes)) if private_bytes else None
+    async with open_store(tmp_path, Settings(snapshot_interval_bytes=1 << 30)) as store:
+        await store.committer.writer.limit_wal(limit_bytes)
+        for number in range(400):
+            await store.execute(cmd.Prepare(claim=ref(f"c{number}"), driver=GPU, private_data=private))
+            sizes.append((tmp_path / "log.db-wal").stat().st_size)
+
+    assert limit_bytes * 0.9 < max(sizes) <= limit_bytes
