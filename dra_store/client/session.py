@@ -21,7 +21,6 @@ FRESH_S = 1
 _FIELDS: dict[type[Command], tuple[str, Any]] = {
     kind: (name, writes_pb2.Command.DESCRIPTOR.fields_by_name[name].message_type) for name, kind in COMMANDS.items()
 }
-_BAD_ARGUMENT = TypeError, ValueError, AttributeError, NotImplementedError
 
 
 class Transport(Protocol):
@@ -62,13 +61,15 @@ class Session:
     def batch_of(self, command: Command) -> writes_pb2.WriteRequest:
         """The command alone, with a request id of its own."""
         name, descriptor = _FIELDS[type(command)]
-        try:
+
+        def build() -> Any:
             fields = to_fields(command, descriptor)
-            fields["request_id"] = f"{self._prefix}{next(self._numbers)}"
+            fields["request_id"] = f"{self._prefix}{next(self._numbers):x}"
             commands: Any = [{name: fields}]
             return writes_pb2.WriteRequest(commands=commands)
-        except _BAD_ARGUMENT as error:
-            raise _refused(error) from None
+
+        request: writes_pb2.WriteRequest = checked(build)
+        return request
 
     def may_resend(self, sent_after: int) -> bool:
         """Past the window the store has forgotten the request id, and a resend could take effect twice."""
@@ -83,12 +84,8 @@ class Session:
 def checked(build: Callable[[], Any]) -> Any:
     try:
         return build()
-    except _BAD_ARGUMENT as error:
-        raise _refused(error) from None
-
-
-def _refused(error: Exception) -> InvalidInputError:
-    return InvalidInputError(f"an argument has the wrong type or value: {error}")
+    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+        raise InvalidInputError(f"an argument has the wrong type or value: {error}") from None
 
 
 def is_transient(error: StoreError) -> bool:

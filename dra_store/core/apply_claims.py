@@ -58,6 +58,10 @@ def _enter(phase: Phase, old: Preparation | None, record: Record) -> Preparation
     )
 
 
+def _private(work: Preparation, record: Record, digest: ev.PrivateDigest | None) -> PrivateRef | None:
+    return PrivateRef(record.sequence, digest) if digest else work.private
+
+
 def _prepare_began(old: Preparation | None, record: Record, event: ev.PrepareBegan) -> Preparation:
     new = _enter("preparing", old, record)
     # A call through the proxy names no devices, and those of an earlier call are still set up.
@@ -70,7 +74,7 @@ def _prepare_began(old: Preparation | None, record: Record, event: ev.PrepareBeg
         attempt=event.attempt,
         attempt_since=record.time,
         resumed=old is not None,
-        private=PrivateRef(record.sequence, event.private) if event.private else new.private,
+        private=_private(new, record, event.private),
         repeats=0,
         revived=False,
     )
@@ -84,7 +88,7 @@ def _prepare_succeeded(old: Preparation | None, record: Record, event: ev.Prepar
         devices=event.devices,
         held_since=(new.held_since or record.time) if event.devices else None,
         attempt=event.attempt,
-        private=PrivateRef(record.sequence, event.private) if event.private else new.private,
+        private=_private(new, record, event.private),
         repeats=event.repeats,
         revived=event.attempt != 0 and (old is None or old.phase == "unpreparing"),
     )
@@ -104,8 +108,7 @@ def _progressed(
 ) -> Preparation | None:
     if old is None:
         return None
-    private = PrivateRef(record.sequence, event.private) if event.private else old.private
-    return replace(old, sequence=record.sequence, note=event.note, private=private)
+    return replace(old, sequence=record.sequence, note=event.note, private=_private(old, record, event.private))
 
 
 def _unprepare_began(old: Preparation | None, record: Record, event: ev.UnprepareBegan) -> Preparation:
@@ -154,7 +157,7 @@ def _move_ownership(state: State, event: ev.DriverEvent, before: tuple[Device, .
     if before == after:
         return
     uid, owners = event.claim.uid, state.owners
-    lost = {str(device.identity(event.driver)) for device in before} if before else set()
+    lost = {str(device.identity(event.driver)) for device in before}
     for device in after:
         key = str(device.identity(event.driver))
         lost.discard(key)

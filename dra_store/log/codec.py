@@ -20,6 +20,7 @@ STATE_VERSION = 1
 SNAPSHOT_INTERVAL_BYTES = 256 << 10
 
 encode_json = msgspec.json.Encoder(enc_hook=encode_hook).encode
+# Parsing a quantity is cached already. This cache also spares a replay the Python calls that lead there.
 decode_record = msgspec.json.Decoder(Record, dec_hook=lru_cache(1024, typed=True)(decode_hook)).decode
 
 Row = tuple[int, bytes, bytes]  # sequence, body, checksum

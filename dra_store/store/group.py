@@ -114,7 +114,7 @@ class Group:
         private = getattr(record.event, "private", None)
         stored = self._context.sealed[private.sha256] if private else None
         self.rows.append((record.sequence, body, self._checksum, stored))
-        self.size_bytes += len(body) + len(stored) if stored else len(body)
+        self.size_bytes += len(body) + len(stored or b"")
         self.records.append(record)
 
     def observe(self, steps: Sequence[Observation]) -> int:

@@ -24,9 +24,9 @@ class RecentRecords:
             self._count += len(records)
             self._size_bytes += size_bytes
         while self._count > _KEPT_RECORDS or self._size_bytes > _KEPT_BYTES:
-            records, size_bytes = self._commits.popleft()
-            self._count -= len(records)
-            self._size_bytes -= size_bytes
+            oldest, oldest_bytes = self._commits.popleft()
+            self._count -= len(oldest)
+            self._size_bytes -= oldest_bytes
 
     def after(self, sequence: int) -> list[Record] | None:
         """None if they are no longer all here."""
