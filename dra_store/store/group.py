@@ -17,6 +17,7 @@ from dra_store.core.validate import validate
 from dra_store.errors import InvalidInputError, StaleAttemptError, StoreError
 from dra_store.log.codec import chain, encode_json
 from dra_store.log.writer import NewRow
+from dra_store.model.value import encode_hook
 from dra_store.store.clock import Instant
 from dra_store.store.recent import Requests
 
@@ -25,6 +26,9 @@ from dra_store.store.recent import Requests
 Observation = Callable[[State], Iterable[Statement]]
 
 MAX_COMMAND_BYTES = 256 << 10
+
+# Protobuf gives a map's keys in another order in each process, and a resend may follow a restart.
+_encode_sorted = msgspec.json.Encoder(enc_hook=encode_hook, order="deterministic").encode
 
 
 class Outcome(msgspec.Struct, frozen=True, gc=False):
@@ -49,7 +53,7 @@ def _digest(command: cmd.Command) -> int:
         return zlib.crc32(kind.__name__.encode())
     if getattr(command, "private_data", None):
         command = replace(command, private_data=None)
-    encoded = encode_json(command)
+    encoded = _encode_sorted(command)
     if len(encoded) > MAX_COMMAND_BYTES:
         raise InvalidInputError(f"the command is larger than {MAX_COMMAND_BYTES} bytes, private data aside")
     return zlib.crc32(encoded, zlib.crc32(kind.__name__.encode()))

@@ -20,6 +20,8 @@ from dra_store.errors import (
 )
 from dra_store.model.claim_info import Device, Ref
 from dra_store.model.decode import decode_object
+from dra_store.model.quantity import Quantity
+from dra_store.model.sizing import Resources, Sizing
 from dra_store.store.clock import Instant
 from dra_store.store.group import Group, Tip, check
 from dra_store.store.recent import Requests
@@ -257,3 +259,21 @@ def test_in_any_order_no_device_has_two_owners_and_refusals_and_resends_change_n
                 assert {one.share_id, other.share_id} == {"s1", "s2"}
         owners = {(uid, key) for key, uids in store.state.owners.items() for uid in uids}
         assert owners == {(uid, f"{GPU}/node/{device.name}") for uid, device in uses}
+
+
+def commands_with_maps(order):
+    amounts = {name: Quantity.parse("1") for name in order}
+    sizing = Sizing({name: Resources(amounts, amounts) for name in order}, Resources(amounts, amounts))
+    return [
+        cmd.Allocate(pod=Ref("p"), sizing=sizing, request_id="allocate"),
+        cmd.Resize(pod=Ref("p"), step="requested", sizing=sizing, request_id="resize"),
+        cmd.Reserve(pod=Ref("p"), claims=(Ref("a"),), expected_revisions=dict.fromkeys(order, 0), request_id="reserve"),
+    ]
+
+
+def test_a_resend_is_known_whatever_the_order_of_its_maps(store):
+    """Protobuf orders a map differently after a restart."""
+    first = [store.execute(command).sequence for command in commands_with_maps(["cpu", "memory"])]
+
+    assert [store.execute(command).sequence for command in commands_with_maps(["memory", "cpu"])] == first
+    assert store.state.sequence == first[-1]
